@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import polars as pl
@@ -14,9 +14,10 @@ from medarbor.events.schema import CODES_SCHEMA, SCHEMA, WHOLE_SCHEMA
 from medarbor.events.shards import Frames
 from medarbor.events.views import further_columns, visits_of_codes
 from medarbor.terminology.drugs.review import review_table
+from medarbor.workers import side_by_side
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Mapping
+    from collections.abc import Callable, Iterable, Iterator, Mapping
 
     from medarbor.events.ledger import Ledger
     from medarbor.events.observations import Labs
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from medarbor.terminology import Ontology
     from medarbor.terminology.drugs.choice import Choice, Order
     from medarbor.terminology.drugs.drug_map import DrugMap
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +57,13 @@ class Events:
     def shards(self) -> Iterator[pl.DataFrame]:
         """The event table in order, in one or more frames. A patient's rows are all in one."""
         return iter(self.frames)
+
+    def map(self, function: Callable[[pl.DataFrame], Result]) -> Iterator[Result]:
+        """`function` of each shard, lazily and in order, on the cores or the cluster that the user chose.
+
+        It must pickle, change nothing shared, and log nothing.
+        """
+        return side_by_side(function, self.shards())
 
     def frame(self) -> pl.DataFrame:
         """The event table as one frame. The whole record of a hospital may not fit in memory."""
