@@ -3,7 +3,6 @@
 Never write its files again.
 """
 
-import shutil
 from pathlib import Path
 
 import polars as pl
@@ -11,18 +10,12 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import medarbor
-from medarbor.options import TrainingOptions
-from medarbor.runs import creation
-from tests.support import tiny, training_set_of
+from tests.release.stopped import resumed
 
 KEPT = Path(__file__).with_name("format-1")
 EVENTS, STOPPED = KEPT / "events.csv.gz", KEPT / "stopped.checkpoint"
 RUNS = sorted(folder.name for folder in KEPT.iterdir() if folder.is_dir())
 SMALL = {"top_codes": 25}
-
-
-def settings(name):
-    return tiny(name, 4, **{"members": 2} if name == "arbor" else {})
 
 
 def answers(predictor):
@@ -47,15 +40,5 @@ def test_a_saved_predictor_gives_its_recorded_scores(run):
     assert_recorded(medarbor.load(KEPT / run), run, 1e-5)
 
 
-def resume(out, progress=lambda text, done: None):
-    training_set = training_set_of(EVENTS, "medication", **SMALL)
-    quiet = {"epochs": 3, "dropout": 0, "input_dropout": 0}
-    run = creation.Run(TrainingOptions(0, 1, "cpu", resume=True), out)
-    return medarbor.Predictor(creation.train(training_set, "arbor", settings("arbor") | quiet, run, progress))
-
-
 def test_a_checkpoint_resumes_to_its_recorded_scores(tmp_path):
-    shutil.copy(STOPPED, tmp_path / "run.checkpoint")
-    stages = set()
-    assert_recorded(resume(tmp_path / "run", lambda text, done: stages.add(text)), "stopped", 1e-4)
-    assert stages == {"training, epoch 3 of 3", "calibrating"}
+    assert_recorded(resumed(STOPPED, tmp_path, EVENTS, "medication", "arbor", **SMALL), "stopped", 1e-4)

@@ -67,7 +67,9 @@ def train(
         storage.check_savable(name, task)
     check_outputs([out], [data, *input_files(training, cohort, study)], reading)
     with creation.claimed(training, out, started or time.monotonic()) as run:
-        training_set = TrainingSet.read(data, task, reading, cohort, study, scoring=False)
+        training_set = TrainingSet.read(
+            data, task, reading, cohort, study, scoring=False, conventions=run.conventions
+        )
         if source and training_set.hierarchy is None:
             training_set = replace(training_set, hierarchy=source.model.schema.hierarchy)
         with progress_bar(name, shown=progress) as bar:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +22,15 @@ from medarbor.models import find_model
 from medarbor.models.base import Network
 from medarbor.options import TrainingOptions
 from medarbor.runs import storage
-from medarbor.runs.formats import format_1, format_2, format_2_arbor, format_2_models, format_2_study
-from medarbor.runs.formats.format_2_labs import Format2LabMap
+from medarbor.runs.formats import conventions_of
 from medarbor.runs.manifest import Manifest, Part, Provenance, versions
 from medarbor.runs.own_patients import OwnPatients
 from medarbor.runs.recognition import marks_of
 from medarbor.runs.reliance import heavy_inputs
 from medarbor.runs.trained import TrainedModel
-from medarbor.training.checkpoint import stored_header
+from medarbor.training.checkpoint import Header, stored_header
 from medarbor.training.continuing import inherited_settings
+from medarbor.training.conventions import TODAY, Conventions
 from medarbor.training.fitting import Fitted, checkpoint_paths, fit_model
 from medarbor.training.hardware import rank, together, training_hardware
 from medarbor.training.progress import Progress
@@ -79,6 +78,16 @@ class Run:
     def checkpoint(self) -> Path | None:
         return None if self.out is None else Path(f"{os.path.abspath(self.out)}.checkpoint")  # noqa: PTH100
 
+    @property
+    def stopped(self) -> Header | None:
+        """Of the checkpoint that it resumes, if there is one."""
+        return stored_header(self.checkpoint) if self.options.resume and self.checkpoint else None
+
+    @property
+    def conventions(self) -> Conventions:
+        """A stopped training is finished as the release that began it would have."""
+        return conventions_of(stopped.format) if (stopped := self.stopped) else TODAY
+
 
 @contextmanager
 def claimed(options: TrainingOptions, out: Path | None, started: float) -> Iterator[Run]:
@@ -96,20 +105,14 @@ def train(
     source: TrainedModel | None = None,
 ) -> TrainedModel:
     started, options = time.process_time(), run.options
-    if source:
+    if source and training_set.conventions.knows_source_patients:
         learnt = source.own_patients.learnt_from(source.task, training_set.cohort)
         training_set = replace(training_set, learnt_from=frozenset(training_set.cohort.patient_ids[learnt]))
-    earlier = None
-    if options.resume and run.checkpoint and (stopped := stored_header(run.checkpoint)):
-        if stopped.format < 3:
-            stored_task = format_2_study.as_stored(training_set.task)
-            training_set = replace(format_2.as_prepared(training_set), stored_task=stored_task)
+    if stopped := run.stopped:
         # A stopped run goes on with its own settings, whatever the defaults are today.
-        task = training_set.task
-        later = format_1.LATER_SETTINGS.get(name, {}) if task.asks_at_visits else {}
-        stored = later | format_2_models.later_settings(name, task.target) | stopped.settings
-        earlier = format_2_arbor.earlier_model(name, task.target, stopped.format)
-        known = (earlier or find_model(name, task.target))[1].model_fields
+        conventions, task = training_set.conventions, training_set.task.target
+        stored = conventions.later_settings(name, task) | stopped.settings
+        known = conventions.find_model(name, task)[1].model_fields
         settings = {**(stored if stored.keys() <= known.keys() else {}), **settings}
     with training_hardware(options.device, options.threads) as device:
         fitted = fit_model(
@@ -121,8 +124,6 @@ def train(
             progress,
             run.deadline,
             source.model if source else None,
-            partial(format_2_models.upgrade_weights, name),
-            earlier,
         )
         trained = record_origin(
             training_set, name, fitted, options.seed, time.process_time() - started, source
@@ -178,7 +179,7 @@ def record_origin(
     )
     asked = parts.validation if len(parts.validation.questions["time"]) else parts.train
     manifest = Manifest(
-        record_format=training_set.record_format,
+        record_format=training_set.conventions.format,
         model=str(name),
         settings=model.config.model_dump(mode="json"),
         task=schema.task.model_dump(mode="json"),
@@ -198,8 +199,8 @@ def record_origin(
 
 
 def _lab_map(training_set: TrainingSet, train: Cohort) -> LabMap:
-    if training_set.record_format < 3:
-        return Format2LabMap()
+    if fixed := training_set.conventions.lab_map():
+        return fixed
     if (labs := training_set.events.labs) is None:
         return LabMap()
     recorded, trains = training_set.cohort, set(train.patient_ids)

@@ -11,8 +11,7 @@ from medarbor.events.schema import Split
 from medarbor.study.attrition import Step
 from medarbor.targets.metrics.calibrator import Calibrator
 from medarbor.training.checkpoint import Epoch
-
-FORMAT = 3
+from medarbor.training.conventions import FORMAT
 
 
 def versions() -> dict[str, str]:
@@ -84,7 +83,7 @@ class Manifest(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     format: int = FORMAT
-    record_format: int = 2
+    record_format: int
     """The format of the release that made the vocabulary. It says how the run reads a record, and whether its
     text was checked. Saving or recalibrating an old run does not change it."""
     model: str

@@ -68,7 +68,7 @@ def recalibrate(source: TrainedModel, data: NewData, reading: ReadOptions, seed:
         frozenset(),
         data.left_out,
         data.source_patients,
-        record_format=source.manifest.record_format,
+        conventions=source.conventions,
     )
     parts = local.split(seed)
     train, validation = (schema.examples(part, "all") for part in (parts.train, parts.validation))

@@ -27,10 +27,9 @@ from medarbor.io.outputs import replacing_folder
 from medarbor.models import MODELS, build_baseline, find_model
 from medarbor.models.own.names import find_own
 from medarbor.options import Device
-from medarbor.runs.formats import format_1, format_2_arbor, format_2_models, format_2_study
+from medarbor.runs.formats import conventions_of, upgrade_manifest
 from medarbor.runs.formats.format_2 import TrainedOn
-from medarbor.runs.formats.format_2_labs import Format2LabMap
-from medarbor.runs.manifest import FORMAT, Manifest
+from medarbor.runs.manifest import Manifest
 from medarbor.runs.own_patients import OwnPatients
 from medarbor.runs.trained import TrainedModel, adjust
 from medarbor.study.files import as_toml
@@ -38,6 +37,7 @@ from medarbor.tasks import find_task
 from medarbor.tasks.schema import Schema
 from medarbor.terminology import Ontology
 from medarbor.terminology.drugs.drug_map import DrugMap
+from medarbor.training.conventions import FORMAT
 from medarbor.training.hardware import find_device
 
 MANIFEST, STUDY = "predictor.json", "study.toml"
@@ -211,10 +211,8 @@ def _read(folder: Path, device: torch.device, own: str | None) -> TrainedModel:
             f"{folder} was saved in format {content['format']} by a newer medarbor; this one reads "
             f"formats up to {FORMAT}. Upgrade medarbor."
         )
-    if content["format"] <= 2:
-        content = format_2_models.upgrade_manifest(content)
-        content["task"] = format_2_study.upgrade_task(content["task"])
-    manifest = Manifest.model_validate(format_1.upgrade(content) if content["format"] == 1 else content)
+    manifest = Manifest.model_validate(upgrade_manifest(content))
+    conventions = conventions_of(manifest.record_format)
     task = find_task(manifest.task["target"]).model_validate(manifest.task)
     wanted = manifest.model if manifest.model in MODELS else own or manifest.model
     if wanted not in MODELS and not find_own(wanted):
@@ -233,8 +231,7 @@ def _read(folder: Path, device: torch.device, own: str | None) -> TrainedModel:
         if hashlib.sha256(files[name]).hexdigest() != manifest.files.get(name):
             raise ValueError(f"{name} has changed since it was saved")
 
-    earlier = format_2_arbor.earlier_model(wanted, task.target, manifest.record_format)
-    model_class, config_class = earlier or find_model(wanted, task.target)
+    model_class, config_class = conventions.find_model(wanted, task.target)
     config = config_class.model_validate(manifest.settings)
     roles = _table(files[_VOCABULARY]).partition_by("role", as_dict=True)
     schema = Schema(
@@ -252,9 +249,7 @@ def _read(folder: Path, device: torch.device, own: str | None) -> TrainedModel:
         raise ValueError(f"{MANIFEST} counts fewer visits than {_VOCABULARY}")
     with torch.random.fork_rng([]), _Allowance(len(files[_WEIGHTS]) + (2**20 if wanted in MODELS else 2**28)):
         model = model_class(config, schema)
-    weights = load(files[_WEIGHTS])
-    is_old = content["format"] <= 2
-    model.load_state_dict(format_2_models.upgrade_weights(manifest.model, weights) if is_old else weights)
+    model.load_state_dict(conventions.upgrade_weights(manifest.model, load(files[_WEIGHTS])))
     with torch.random.fork_rng([]):
         baselines = {
             name: build_baseline(name, schema)
@@ -266,7 +261,7 @@ def _read(folder: Path, device: torch.device, own: str | None) -> TrainedModel:
     models = {manifest.model: model, **baselines}
     for name, each in models.items():
         adjust(each, manifest.adjustments.get(name))
-    lab_map = Format2LabMap() if manifest.record_format < 3 else LabMap()
+    lab_map = conventions.lab_map() or LabMap()
     return TrainedModel(
         manifest,
         {name: each.to(device).eval() for name, each in models.items()},

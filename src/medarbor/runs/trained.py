@@ -22,8 +22,7 @@ from medarbor.readers import Events, ReadOptions, Source, read_events
 from medarbor.readers.side_tables.splits import marked_by
 from medarbor.runs.differences import Differences
 from medarbor.runs.explain.reasons import Json, explain_patient
-from medarbor.runs.formats import format_2
-from medarbor.runs.formats.format_2_events import as_timed, with_days_joined
+from medarbor.runs.formats import conventions_of
 from medarbor.runs.manifest import Adjustment, Manifest
 from medarbor.runs.own_patients import NO_OVERLAP, Overlap, OwnPatients
 from medarbor.study.attrition import Step
@@ -35,6 +34,7 @@ from medarbor.tasks.base import Purpose, Task
 from medarbor.tasks.schema import Schema
 from medarbor.terminology import labs
 from medarbor.terminology.drugs.drug_map import DrugMap
+from medarbor.training.conventions import Conventions
 from medarbor.training.training_set import (
     SourcePatients,
     combine,
@@ -125,6 +125,10 @@ class TrainedModel:
         return self.model.schema.task
 
     @property
+    def conventions(self) -> Conventions:
+        return conventions_of(self.manifest.record_format)
+
+    @property
     def knows_its_patients(self) -> bool:
         """A run of format 1 does not, and nor does one that came from it."""
         source = self.manifest.provenance.started_from or {}
@@ -134,7 +138,7 @@ class TrainedModel:
 
     def may_show(self, node: str) -> bool:
         """Whether a node of the run is no patient's own text. Earlier formats do not say who shared it."""
-        if self.manifest.record_format >= 3 or not is_free_text(node, self.model.schema.hierarchy):
+        if self.conventions.checks_text or not is_free_text(node, self.model.schema.hierarchy):
             return True
         name, _, unit = node.partition(UNIT)
         system, _, code = name.partition(":")
@@ -187,12 +191,11 @@ class TrainedModel:
         schema = replace(self.model.schema, asked_spans=self._spans_asked(study_options, purpose))
         if events.ontology:
             schema = replace(schema, hierarchy=combine(schema.hierarchy, events.ontology, override=True))
-        is_earlier = self.manifest.record_format < 3
-        events = with_days_joined(events) if is_earlier else events
+        events = self.conventions.events(events)
         cohort, left_out, cautions = self.task.build_cohort(
             events.with_ontology(schema.hierarchy), study_options, purpose
         )
-        cohort = format_2.as_read(as_timed(cohort, events)) if is_earlier else cohort
+        cohort = self.conventions.cohort(cohort, events)
         return NewData(events, cohort, schema, left_out, study_options, cautions)
 
     def _spans_asked(self, study_options: QuestionOptions, purpose: Purpose) -> tuple[Span, ...]:

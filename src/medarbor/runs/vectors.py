@@ -15,7 +15,6 @@ from medarbor.features.cohort import Cohort
 from medarbor.models.base import Model
 from medarbor.options import QuestionOptions
 from medarbor.readers import ReadOptions, Source
-from medarbor.runs.formats import format_2
 from medarbor.runs.trained import TrainedModel
 from medarbor.study.definition import END, Study
 from medarbor.study.questions import to_predict
@@ -45,7 +44,7 @@ def patient_vectors(
     table = with_label_table(study, reading, answers=False).labels
     data = trained.read(source, reading, replace(study, labels=None, at=END), "predict")
     rows = to_predict(Study().for_prediction(study), data.events, table).rows.select("patient_id", "time")
-    everyone = Cohort.from_shards(data.events.shards())
+    everyone = trained.conventions.cohort(Cohort.from_shards(data.events.shards()), data.events)
     questions = everyone.with_questions(rows).questions
     copies = everyone.take(questions.owners)
     rows = pl.DataFrame({"patient_id": copies.patient_ids, "time": questions["time"]}, rows.schema)
@@ -57,7 +56,6 @@ def patient_vectors(
         raise MedarborError("No patient of the label table has a visit by their time.", "Give later times.")
     if without := len(rows) - len(copies):
         log.warning(f"{without:,} rows of the label table get no vector: no visit by then.")
-    copies = format_2.as_read(copies) if trained.manifest.record_format < 3 else copies
     return (
         rows[frame["patient_id"].cast(pl.Int64)].with_columns(frame["vector"])
         for frame in _vectors(trained, data.schema, copies)

@@ -3,7 +3,6 @@
 import os
 import shutil
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,10 +14,7 @@ from torch import Tensor
 
 from medarbor.errors import MedarborError, option
 from medarbor.models.base import Stage
-
-FORMAT = 3
-"""Releases 0.1.0 and 0.2.0 both wrote 1."""
-Weights = dict[str, Tensor]
+from medarbor.training.conventions import FORMAT, TODAY, Conventions
 
 
 class Epoch(BaseModel):
@@ -61,10 +57,8 @@ class Checkpoint:
     """A digest of the data, the model and the seed. A checkpoint resumes only the run that wrote it."""
     settings: dict[str, Any] = field(default_factory=dict)
     """Kept apart from the digest, so that a later release can add settings and still resume."""
-    format: int = FORMAT
-    """A training that an earlier release began stays in that release's terms."""
-    upgrade_weights: Callable[[Weights], Weights] = dict
-    """Gives an earlier release's weights today's names."""
+    model: str = ""
+    conventions: Conventions = TODAY
 
     def write(self, epochs: list[Epoch], groups: dict[str, dict[str, Tensor]]) -> None:
         """Replace the last checkpoint only once the new one is whole and on disk."""
@@ -72,7 +66,7 @@ class Checkpoint:
             f"{g}/{name}": t.cpu().contiguous() for g, group in groups.items() for name, t in group.items()
         }
         header = Header(
-            format=self.format,
+            format=self.conventions.format,
             run=self.run,
             settings=self.settings,
             epochs=epochs,
@@ -112,16 +106,10 @@ class Checkpoint:
             ) from None
         if header.format > FORMAT:
             raise MedarborError(f"The checkpoint {self.path} is from a newer medarbor. Upgrade to resume it.")
-        if header.run != self.run and header.format < FORMAT:
-            raise MedarborError(
-                f"The checkpoint {self.path} is from an earlier release, and comes from other data, another "
-                "model, another seed, or labels that this release makes differently.",
-                f"Finish it with that release, or start again with {option('overwrite')}.",
-            )
         if header.run != self.run:
             raise MedarborError(
-                f"The checkpoint {self.path} comes from other data, another model or another seed. Repeat "
-                f"the command that wrote it, or start again with {option('overwrite')}."
+                f"The checkpoint {self.path} comes from other data, another model or another seed.",
+                f"{self.conventions.other_checkpoint}, or start again with {option('overwrite')}.",
             )
         for key, value in header.settings.items():
             if self.settings.get(key) != value:
@@ -129,6 +117,6 @@ class Checkpoint:
                     f"The checkpoint {self.path} comes from other settings. Add {option('settings')} "
                     f"{key}={value}, or start again with {option('overwrite')}."
                 )
-        for group in groups.keys() - {"optimizer"} if header.format < FORMAT else ():
-            groups[group] = self.upgrade_weights(groups[group])
+        for group in groups.keys() - {"optimizer"}:
+            groups[group] = self.conventions.upgrade_weights(self.model, groups[group])
         return header.epochs, groups

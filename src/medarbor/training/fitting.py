@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -28,7 +28,7 @@ from medarbor.tasks.encoding import single_visits
 from medarbor.tasks.pretraining import whole_records
 from medarbor.tasks.schema import Schema
 from medarbor.terminology import Ontology, build_ontology
-from medarbor.training.checkpoint import Checkpoint, Epoch, Weights
+from medarbor.training.checkpoint import Checkpoint, Epoch
 from medarbor.training.continuing import (
     SHARES,
     best_share,
@@ -70,19 +70,15 @@ def fit_model(
     progress: Progress,
     deadline: float | None = None,
     source: Model | None = None,
-    upgrade_weights: Callable[[Weights], Weights] = dict,
-    earlier: tuple[type[Model], type[Config]] | None = None,
 ) -> Fitted:
-    """Call it within `training_hardware`. With a `source`, training goes on from that network.
-
-    `earlier` is the model that the name stood for in the release that began a stopped training.
-    """
+    """Call it within `training_hardware`. With a `source`, training goes on from that network."""
     task, seed, device = training_set.task, options.seed, find_device(options.device)
-    model_class, parts = find_model(name, task.target)[0], training_set.split(seed)
-    if earlier:
-        model_class, config = earlier[0], earlier[1].model_validate(settings)
-    else:
+    conventions, parts = training_set.conventions, training_set.split(seed)
+    model_class, config_class = conventions.find_model(name, task.target)
+    if model_class is find_model(name, task.target)[0]:
         config = configure(name, task.target, settings)
+    else:
+        config = config_class.model_validate(settings)
     schema, data, extras = _encode(training_set, parts, config, None)
     ignores_rows = not model_class.reads_timeline and name not in task.target_type.baselines
     if ignores_rows and task.asks_at_visits and task.record == "whole":
@@ -112,9 +108,7 @@ def fit_model(
             return model.eval(), []
         identity = _identity(training_set, name, seed, schema, data)
         stored = config.model_dump(mode="json")
-        checkpoint = (
-            Checkpoint(path, identity, stored, training_set.record_format, upgrade_weights) if path else None
-        )
+        checkpoint = Checkpoint(path, identity, stored, name, conventions) if path else None
         resume = options.resume and checkpoint is not None and checkpoint.path.exists()
         if options.resume and not resume and path == checkpoint_path:
             log.warning("There is no checkpoint at %s, so training starts from the beginning.", path)
@@ -200,7 +194,7 @@ def _encode(
         codes = {node for kind in KINDS for node in parts.train.counts(kind)}
         hierarchy = Ontology.merge([hierarchy, build_ontology(codes)])
     withheld = set()
-    if training_set.record_format >= 3:
+    if training_set.conventions.checks_text:
         withheld = rare_text((each.record for each in (parts.train, *extras)), hierarchy)
     schema = Schema.build(
         task,
@@ -254,7 +248,7 @@ def _identity(training_set: TrainingSet, name: str, seed: int, schema: Schema, d
     identity = (
         training_set.cohort.fingerprint(),
         name,
-        sorted((training_set.stored_task or schema.task.model_dump(exclude_defaults=True)).items()),
+        sorted(training_set.conventions.task_fields(schema.task).items()),
         seed,
         vocabularies,
         sizes,

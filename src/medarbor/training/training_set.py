@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,15 +28,14 @@ from medarbor.study.label_tables import own_span
 from medarbor.study.spans import parse_date, require_real_dates
 from medarbor.study.survey import Survey
 from medarbor.tasks import find_task
-from medarbor.tasks.base import Task
+from medarbor.tasks.anytime import AnytimeTask
+from medarbor.tasks.base import StudyCohort, Task
 from medarbor.tasks.schema import Schema
 from medarbor.terminology import Ontology
+from medarbor.training.conventions import TODAY, Conventions
 from medarbor.training.splits import TRAIN, Dealer, Splits, split
 
 log = logging.getLogger("medarbor")
-
-
-RECORD_FORMAT = 3
 
 
 class SourcePatients(NamedTuple):
@@ -78,9 +77,7 @@ class TrainingSet:
     learnt_from: frozenset[str] = frozenset()
     """The patients whom the run that training goes on from has learnt from."""
     dealer: type[Dealer] = Dealer
-    record_format: int = RECORD_FORMAT
-    stored_task: dict[str, Any] | None = None
-    """These three are set only to finish a training that an earlier release began."""
+    conventions: Conventions = TODAY
 
     @staticmethod
     def read(
@@ -91,6 +88,7 @@ class TrainingSet:
         study_options: QuestionOptions,
         *,
         scoring: bool = True,
+        conventions: Conventions = TODAY,
     ) -> "TrainingSet":
         """Without `scoring`, it serves for training alone."""
         task = find_task(target).build(target, reading, options, study_options)
@@ -103,7 +101,8 @@ class TrainingSet:
             task = find_task(target).build(
                 target, given_reading, options, replace(study_options, within=span)
             )
-        events = within_rows(read_events(source, for_question(reading, study_options)), options.max_rows)
+        events = read_events(source, for_question(reading, study_options), lab_map=conventions.lab_map())
+        events = conventions.events(within_rows(events, options.max_rows))
         second = None
         if options.pretrain_data:
             second, its_ontology = _second_cohort(options.pretrain_data, reading, events)
@@ -114,7 +113,8 @@ class TrainingSet:
         if scoring and task.learns_from_more:
             to_score = task.build_cohort(events, study_options, "evaluate").cohort
             to_score = replace(to_score, record=Record.empty())
-        everyone, left_out, _ = task.build_cohort(events, study_options, "train")
+        everyone, left_out, _ = _training_cohort(task, events, study_options, conventions)
+        everyone = conventions.cohort(everyone, events)
         events = events.with_shards([])
         _warn_of_unconverted(task, everyone)
         source_patients = SourcePatients.of(everyone)
@@ -151,11 +151,16 @@ class TrainingSet:
             source_patients,
             molecules,
             to_score,
+            dealer=conventions.dealer,
+            conventions=conventions,
         )
 
     def split(self, seed: int) -> Splits:
         """The three parts, in canonical codes."""
-        dealer, by_time = self.dealer(seed, 2 * self.task.asks_at_visits), self.options.split_by_time
+        dealer, by_time = (
+            self.dealer(seed, 2 * self.task.asks_at_visits),
+            self.options.split_by_time,
+        )
         parts = split(
             self.cohort, dealer, by_time=by_time, test_from=self.test_from, learnt_from=self.learnt_from
         )
@@ -191,6 +196,16 @@ class TrainingSet:
                 extra = extra.before(parts.test.first_times.min())
             extras.append(extra.recode(self.task.canonical))
         return extras
+
+
+def _training_cohort(
+    task: Task, events: Events, study_options: QuestionOptions, conventions: Conventions
+) -> StudyCohort:
+    questions = conventions.training_questions(task, events, study_options)
+    if questions is None:
+        return task.build_cohort(events, study_options, "train")
+    assert isinstance(task, AnytimeTask)
+    return StudyCohort(task.unasked(events).with_questions(questions), ())
 
 
 def with_hierarchies(

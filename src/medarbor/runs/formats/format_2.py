@@ -12,10 +12,8 @@ from medarbor.features.cohort import Cohort
 from medarbor.features.hashing import Hashes, hash_texts, mix, sums
 from medarbor.features.ragged import Flags, Ints, offsets_of
 from medarbor.features.record import to_microseconds
-from medarbor.runs.formats.format_2_events import as_timed
 from medarbor.runs.manifest import Provenance
 from medarbor.training.splits import TEST, TRAIN, USUAL, VALIDATION, Dealer, Shares, marks_by_time
-from medarbor.training.training_set import TrainingSet
 
 _PATTERN = np.array([TRAIN, TRAIN, TEST, VALIDATION, TRAIN, TRAIN, TRAIN, TEST, TRAIN, TRAIN])
 _DROPPED_BITS = np.uint64(24)
@@ -53,21 +51,6 @@ class RecordDealer(Dealer):
         parts = np.empty(len(order), np.int64)
         parts[order] = np.resize(_PATTERN if shares[TEST] else _PATTERN[_PATTERN != TEST], len(order))
         return parts, 0
-
-
-def as_prepared(training_set: TrainingSet) -> TrainingSet:
-    """The patients and the split that a stopped training had."""
-    cohort, short = (
-        as_read(as_timed(some, training_set.events)) for some in (training_set.cohort, training_set.short)
-    )
-    return replace(
-        training_set,
-        cohort=cohort,
-        short=short,
-        learnt_from=frozenset(),
-        dealer=RecordDealer,
-        record_format=2,
-    )
 
 
 @dataclass(frozen=True)

@@ -36,13 +36,6 @@ BLEND_PENALTY = 6
 """What a blend must gain in validation log-likelihood, for each unit of squared distance from an even one."""
 
 
-def earlier_model(name: str, task: str, record_format: int) -> tuple[type[Model], type[Config]] | None:
-    """What a name stood for in a run or checkpoint of that format, if it stands for another model today."""
-    if name != "arbor" or record_format >= 3 or task not in ("outcome", "onset"):
-        return None
-    return (ArborRisk, ArborRiskConfig) if task == "outcome" else (ArborOnset, ArborOnsetConfig)
-
-
 class ArborOnsetConfig(TimelineConfig, NetworkConfig):
     members: Members
     hidden: Width
@@ -168,6 +161,12 @@ class ArborRisk(ArborOnset):
 
     def size(self) -> int:
         return super().size() + self.perceptrons.size() + self.trees.size()
+
+
+BY_TASK: dict[str, tuple[type[Model], type[Config]]] = {
+    "outcome": (ArborRisk, ArborRiskConfig),
+    "onset": (ArborOnset, ArborOnsetConfig),
+}
 
 
 def _best_shares(parts: Floats, answers: Outcomes, even: Floats) -> Floats:

@@ -11,18 +11,15 @@ _RENAMED_IN_ARBOR = {
     r"^deep\.": "encoder.deep.",
     r"^(query|shortcut|labels|copier|side|by_person|bias)\b": r"head.\1",
 }
+_AFTER_FORMAT_1 = {"group_growth": 1.0, "largest_copied_group": None, "validation_patients": None}
 _WITH_A_TIMELINE = ("arbor", "gbert", "hap", "gram", "rnn", "rollup", "retain")
 
 
-def upgrade_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
-    calibrators = {name: {"strata": policy["rules"]} for name, policy in manifest["policies"].items()}
-    settings = later_settings(manifest["model"], manifest["task"]["target"]) | manifest["settings"]
-    return manifest | {"calibrators": calibrators, "settings": settings}
-
-
 def later_settings(model: str, task: str) -> dict[str, Any]:
-    """The settings that came after format 2, with the values that give its behaviour."""
-    return {"time_since_index": False} if model in _WITH_A_TIMELINE and task in ("outcome", "onset") else {}
+    """The settings that a stored run or checkpoint may lack, with the values that give its behaviour."""
+    if task in ("outcome", "onset"):
+        return {"time_since_index": False} if model in _WITH_A_TIMELINE else {}
+    return _AFTER_FORMAT_1 if model == "arbor" else {}
 
 
 def upgrade_weights(model: str, weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
