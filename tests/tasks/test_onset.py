@@ -110,9 +110,8 @@ def test_one_run_answers_and_is_scored_for_several_spans():
 def test_the_moments_of_training_do_not_depend_on_what_follows_them():
     past = ["a,,1950-01-01,birth", stay("a", "2010-01-01", "2010-01-05"), LATER]
     futures = [], [stay("a", "2016-01-01", "2016-01-05")], ["a,,2016-01-01,death"]
-    asked = [
-        for_onset(Study(within="2y"), events_of(*past, *rows), 100, 100).rows["time"] for rows in futures
-    ]
+    records = [events_of(*past, *rows) for rows in futures]
+    asked = [for_onset(Study(within="2y"), each, 100, 100).over(each).rows["time"] for each in records]
     early = [times.filter(times.dt.year() < 2016).to_list() for times in asked]
     assert early[0] == early[1] == early[2] == asked[2].to_list()
     assert set(Counter(time.year for time in early[0] if time.year > 2010).values()) == {1}

@@ -63,8 +63,8 @@ def _label(
         study = replace(study, within=own_span(table))
     events = read_events(source, replace(reading, record="whole"))
     events = with_hierarchies(events, hierarchies, reading.encoding)
-    asked = with_outcome(study, events, table)
-    if message := one_class(asked.rows["label"]):
+    asked = with_outcome(study, events, table).over(events)
+    if message := one_class(asked.counts.cases, asked.rows.height):
         log.warning(message)
     return asked.with_rows(
         asked.rows.select("patient_id", "time", "label", pl.col("duration").round(6), "event")

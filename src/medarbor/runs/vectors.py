@@ -43,7 +43,8 @@ def patient_vectors(
     # A model of visits answers once for each patient, so each row gets a copy of the patient as then known.
     table = with_label_table(study, reading, answers=False).labels
     data = trained.read(source, reading, replace(study, labels=None, at=END), "predict")
-    rows = to_predict(Study().for_prediction(study), data.events, table).rows.select("patient_id", "time")
+    asking = to_predict(Study().for_prediction(study), data.events, table)
+    rows = asking.over(data.events).rows.select("patient_id", "time")
     everyone = trained.conventions.cohort(Cohort.from_shards(data.events.shards()), data.events)
     questions = everyone.with_questions(rows).questions
     copies = everyone.take(questions.owners)

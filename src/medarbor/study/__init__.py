@@ -7,5 +7,5 @@
 | `occurrences`, `code_lists`, `results` | The rows of a shard that an event stands for |
 | `index_times`, `label_tables` | When each patient is asked |
 | `conditions`, `follow_up`, `outcomes` | Who is asked then, for how long they were followed, and what came |
-| `questions`, `attrition` | Runs those over each shard, and adds up the attrition |
+| `questions`, `attrition` | `Asking` puts those to one shard, and adds up the attrition |
 """

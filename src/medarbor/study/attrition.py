@@ -1,8 +1,8 @@
 """A table of questions with its attrition: who was left out, at which step."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import polars as pl
 from pydantic import BaseModel, ConfigDict
@@ -18,30 +18,26 @@ class Step(BaseModel):
     patients: int
 
 
-@dataclass(frozen=True, eq=False)
-class Questions:
-    """`rows` has `patient_id` and the index `time`, and is sorted by them. A question has only one cause."""
+class Reach(NamedTuple):
+    """How far the data follows some questions."""
 
-    rows: pl.DataFrame
+    whole_spans: int = 0
+    """The questions for whose whole span the data promises to follow the patient."""
+    censored: int = 0
+    most_days: int = 0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Attrition:
+    """Who was left out. A question has only one cause."""
+
     all_steps: tuple[Step, ...] = ()
     """Also those that left nobody out, so that every shard has the same ones."""
     conditions: frozenset[str] = frozenset()
     """The causes that the user asked for."""
     cautions: tuple[str, ...] = ()
     """What a reader of the results has to know about the answers. They hold no count of patients."""
-
-    @classmethod
-    def combine(cls, shards: Sequence[Self]) -> Self:
-        steps = tuple(
-            Step(
-                cause=same[0].cause,
-                questions=sum(step.questions for step in same),
-                patients=sum(step.patients for step in same),
-            )
-            for same in zip(*(shard.all_steps for shard in shards), strict=True)
-        )
-        rows = pl.concat(shard.rows for shard in shards)
-        return replace(shards[0], rows=rows.sort("patient_id", maintain_order=True), all_steps=steps)
+    reach: Reach = field(default_factory=Reach)
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -50,6 +46,55 @@ class Questions:
             step
             for step in self.all_steps
             if step.questions or step.patients or step.cause in self.conditions
+        )
+
+    def causes(self) -> str:
+        """The causes and their counts, for a message."""
+        return "; ".join(
+            f"{step.cause}: {step.questions or step.patients:,}"
+            for step in self.all_steps
+            if step.questions or step.patients
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Counts(Attrition):
+    """What is kept of a shard's questions once their rows have been used."""
+
+    questions: int
+    cases: int
+
+    @classmethod
+    def add_up(cls, shards: Sequence[Self]) -> Self:
+        steps = tuple(
+            Step(
+                cause=same[0].cause,
+                questions=sum(step.questions for step in same),
+                patients=sum(step.patients for step in same),
+            )
+            for same in zip(*(shard.all_steps for shard in shards), strict=True)
+        )
+        whole_spans, censored, days = zip(*(shard.reach for shard in shards), strict=True)
+        return cls(
+            questions=sum(shard.questions for shard in shards),
+            cases=sum(shard.cases for shard in shards),
+            all_steps=steps,
+            conditions=shards[0].conditions,
+            reach=Reach(sum(whole_spans), sum(censored), max(days)),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Questions(Attrition):
+    """`rows` has `patient_id` and the index `time`, and is sorted by them."""
+
+    rows: pl.DataFrame
+
+    @property
+    def counts(self) -> Counts:
+        cases = int(self.rows["label"].sum()) if "label" in self.rows.columns else 0
+        return Counts(
+            self.rows.height, cases, all_steps=self.all_steps, conditions=self.conditions, reach=self.reach
         )
 
     @property
@@ -76,11 +121,3 @@ class Questions:
     def after_losing(self, cause: str, patients: int) -> Self:
         """With a first step for patients who never had a question."""
         return replace(self, all_steps=(Step(cause=cause, questions=0, patients=patients), *self.all_steps))
-
-    def causes(self) -> str:
-        """The causes and their counts, for a message."""
-        return "; ".join(
-            f"{step.cause}: {step.questions or step.patients:,}"
-            for step in self.all_steps
-            if step.questions or step.patients
-        )

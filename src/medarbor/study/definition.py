@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, fields, replace
 from datetime import datetime, time
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 from medarbor.errors import MedarborError, option
@@ -112,6 +113,13 @@ class Study(StudyOptions):
     @property
     def index_milestones(self) -> set[str]:
         return {event.name for event in self.index_events if isinstance(event, Milestone)}
+
+    @property
+    def names_codes(self) -> bool:
+        """Whether any of its events is a code or a result."""
+        conditions = [parse_events(entry, "having") for entry in (*self.having, *self.lacking)]
+        events = chain(self.index_events, self.outcomes, self.competitors, *conditions)
+        return not all(isinstance(event, Milestone) for event in events)
 
     @property
     def asks_during_stays(self) -> bool:

@@ -1,12 +1,15 @@
 """Up to when each question's patient was followed."""
 
 import logging
-from datetime import timedelta
+from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import Self
 
 import polars as pl
 
 from medarbor.errors import MedarborError, option
 from medarbor.events.days import INSTANT, end_of_day
+from medarbor.study.attrition import Reach
 from medarbor.study.definition import Study
 from medarbor.study.language import DEATH
 from medarbor.study.spans import Span, for_patient, require_real_dates
@@ -24,99 +27,115 @@ _FEW_DEATHS = 0.05
 _TIME, _STAY_END = pl.col("time"), pl.col("stay_end")
 
 
-def with_follow_up(
-    questions: pl.DataFrame, study: Study, times: PatientTimes, survey: Survey
-) -> pl.DataFrame:
-    """The questions with `followed_until`, which is null or past for a patient who was not followed then.
+@dataclass(frozen=True)
+class FollowUp:
+    """A study's follow-up, given what the survey says of the whole data."""
 
-    `promised_until` is the same, had the data not ended first.
-    """
-    rows = times.with_patient(questions, "last")
-    stated = for_patient(study.followed_to) if study.followed_to else None
-    data_end = pl.col("last")
-    is_long = _STAY_END - _TIME > _LONGEST_STAY
-    if survey.events.calendar == "real" and (
-        not study.ends_with_the_stay or rows.select(is_long.any()).item()
-    ):
-        data_end = end_of_day(pl.lit(survey.last_day))
-    if study.ends_with_the_stay:
-        # A stay is followed to its end, and an open one for as long as the data runs.
-        is_open = is_long & (_STAY_END - data_end > _LONGEST_STAY)
-        followed = promised = pl.when(is_open).then(data_end).otherwise(NEVER)
-        if stated is not None:
-            followed = promised = pl.min_horizontal(followed, stated)
-    elif stated is not None:
-        followed = promised = stated
-    else:
-        rows = _with_periods(rows, times, survey, data_end)
-        promised = pl.col("period_end")
-        followed = pl.min_horizontal(promised, data_end) if survey.events.calendar == "real" else promised
-        followed = pl.when(promised.is_not_null()).then(followed)
-    # Who is dead with no date was alive, as far as anyone knows, only up to their last row.
-    last_alive = pl.max_horizontal(_TIME, pl.col("last") - INSTANT * (DEATH in study.outcomes))
-    lost = pl.col(PATIENT).is_in(times.undated_deaths.implode()) & (last_alive < followed)
-    return rows.select(
-        *questions.columns,
-        followed_until=pl.when(lost).then(last_alive).otherwise(followed),
-        promised_until=promised,
-    )
+    study: Study
+    last_day: date | None
+    """The data's end, where its dates are real."""
+    periods_say_who_left: bool
 
+    @classmethod
+    def of(cls, study: Study, survey: Survey) -> Self:
+        calendar = survey.events.calendar
+        if study.follow_up_until:
+            require_real_dates(calendar, option("follow_up_until"))
+        if calendar == "none" and not study.ends_with_the_stay:
+            raise MedarborError(
+                "This data does not say what happened when between stays, so nobody can be followed past "
+                "one.",
+                f"Ask during a stay, without {option('within')} or with {option('competing', 'discharge')}, "
+                "or give a label table.",
+            )
+        last_day = survey.last_day if calendar == "real" else None
+        return cls(study, last_day, study.ends_with_the_stay or survey.periods_say_who_left)
 
-def _with_periods(rows: pl.DataFrame, times: PatientTimes, survey: Survey, data_end: pl.Expr) -> pl.DataFrame:
-    """`period_end`: of the follow-up that the patient's latest stay promises, or else of their enrolment, or
-    else of the data."""
-    unstated = data_end
-    if survey.events.calendar != "real":
-        discharge = pl.when(_STAY_END < NEVER).then(_STAY_END)
-        unstated = AFTER_A_STAY.after(pl.max_horizontal(_TIME, discharge))
-    is_open = pl.col("until") == NEVER
-    if not survey.periods_say_who_left:
-        is_open |= pl.col(PATIENT).is_last_distinct()
-    periods = times.periods.select(PATIENT, "since", "until", is_open=is_open)
-    rows = nearest(rows, periods, "since")
-    rows = nearest(
-        rows, times.stay_periods.rename({"since": "stay_since", "until": "stay_until"}), "stay_since"
-    )
-    has_periods = pl.col(PATIENT).is_in(periods[PATIENT].implode())
-    enrolled_until = pl.when(~has_periods | pl.col("is_open")).then(unstated).otherwise("until")
-    period_end = pl.coalesce("stay_until", enrolled_until)
-    if survey.events.calendar != "real":
-        period_end = pl.when(_STAY_END == NEVER).then(data_end).otherwise(period_end)
-    return rows.with_columns(period_end=period_end)
+    @property
+    def _data_end(self) -> pl.Expr:
+        return end_of_day(pl.lit(self.last_day)) if self.last_day else pl.col("last")
 
+    def added_to(self, questions: pl.DataFrame, times: PatientTimes) -> pl.DataFrame:
+        """The questions with `followed_until`, which is null or past for a patient who was not followed then.
 
-def check_calendar(study: Study, survey: Survey) -> None:
-    calendar = survey.events.calendar
-    if study.follow_up_until:
-        require_real_dates(calendar, option("follow_up_until"))
-    if calendar == "none" and not study.ends_with_the_stay:
-        raise MedarborError(
-            "This data does not say what happened when between stays, so nobody can be followed past one.",
-            f"Ask during a stay, without {option('within')} or with {option('competing', 'discharge')}, "
-            "or give a label table.",
+        `promised_until` is the same, had the data not ended first.
+        """
+        study, rows = self.study, times.with_patient(questions, "last")
+        stated = for_patient(study.followed_to) if study.followed_to else None
+        if study.ends_with_the_stay:
+            # A stay is followed to its end, and an open one for as long as the data runs.
+            is_open = _STAY_END - pl.max_horizontal(_TIME, self._data_end) > _LONGEST_STAY
+            followed = promised = pl.when(is_open).then(self._data_end).otherwise(NEVER)
+            if stated is not None:
+                followed = promised = pl.min_horizontal(followed, stated)
+        elif stated is not None:
+            followed = promised = stated
+        else:
+            rows = self._with_periods(rows, times)
+            promised = pl.col("period_end")
+            followed = pl.min_horizontal(promised, self._data_end) if self.last_day else promised
+            followed = pl.when(promised.is_not_null()).then(followed)
+        # Who is dead with no date was alive, as far as anyone knows, only up to their last row.
+        last_alive = pl.max_horizontal(_TIME, pl.col("last") - INSTANT * (DEATH in study.outcomes))
+        lost = pl.col(PATIENT).is_in(times.undated_deaths.implode()) & (last_alive < followed)
+        return rows.select(
+            *questions.columns,
+            followed_until=pl.when(lost).then(last_alive).otherwise(followed),
+            promised_until=promised,
         )
 
-
-def require_reach(questions: pl.DataFrame, study: Study, survey: Survey) -> None:
-    """Refuse a span for which the data follows nobody, unless every answer is there anyway."""
-    span, is_real = study.spans[-1], survey.events.calendar == "real"
-    if not is_real and span.days <= AFTER_A_STAY.days:
-        return
-    is_short = (pl.col("promised_until") < pl.col("horizon")).all()
-    is_censored = ((pl.col("event") == 0) & (pl.col("followed_until") < pl.col("horizon"))).any()
-    if questions.select(is_short & is_censored).item():
-        days = questions.select((pl.col("promised_until") - _TIME).max()).item() // timedelta(days=1)
-        remedy = (
-            f"Or ask earlier, or give {option('follow_up_until')} DATE if patients were followed for longer."
-            if is_real
-            else "Where dates are shifted, as in MIMIC, a stay is followed for a fixed time after its end."
+    def _with_periods(self, rows: pl.DataFrame, times: PatientTimes) -> pl.DataFrame:
+        """`period_end`: of the follow-up that the patient's latest stay promises, or else of their enrolment,
+        or else of the data."""
+        unstated = self._data_end
+        if not self.last_day:
+            discharge = pl.when(_STAY_END < NEVER).then(_STAY_END)
+            unstated = AFTER_A_STAY.after(pl.max_horizontal(_TIME, discharge))
+        is_open = pl.col("until") == NEVER
+        if not self.periods_say_who_left:
+            is_open |= pl.col(PATIENT).is_last_distinct()
+        periods = times.periods.select(PATIENT, "since", "until", is_open=is_open)
+        rows = nearest(rows, periods, "since")
+        rows = nearest(
+            rows, times.stay_periods.rename({"since": "stay_since", "until": "stay_until"}), "stay_since"
         )
+        has_periods = pl.col(PATIENT).is_in(periods[PATIENT].implode())
+        enrolled_until = pl.when(~has_periods | pl.col("is_open")).then(unstated).otherwise("until")
+        period_end = pl.coalesce("stay_until", enrolled_until)
+        if not self.last_day:
+            period_end = pl.when(_STAY_END == NEVER).then(self._data_end).otherwise(period_end)
+        return rows.with_columns(period_end=period_end)
+
+    def require_reach(self, reach: Reach) -> None:
+        """Refuse a span for which the data follows nobody, unless every answer is there anyway."""
+        if self.study.ends_with_the_stay or reach.whole_spans or not reach.censored:
+            return
+        span = self.study.spans[-1]
+        if self.last_day:
+            until = option("follow_up_until")
+            remedy = f"Or ask earlier, or give {until} DATE if patients were followed for longer."
+        elif span.days > AFTER_A_STAY.days:
+            remedy = (
+                "Where dates are shifted, as in MIMIC, a stay is followed for a fixed time after its end."
+            )
+        else:
+            return
         raise MedarborError(
             f"{option('within', str(span))} is longer than the data: nobody is followed for more than "
-            f"{days:,} days after a question.",
+            f"{reach.most_days:,} days after a question.",
             f"Shorten the span. {remedy}",
             option="within",
         )
+
+
+def reach_of(answered: pl.DataFrame) -> Reach:
+    promised, horizon = pl.col("promised_until"), pl.col("horizon")
+    counts = answered.select(
+        whole_spans=(promised >= horizon).sum(),
+        censored=((pl.col("event") == 0) & (pl.col("followed_until") < horizon)).sum(),
+        most_days=(promised - _TIME).max().dt.total_days().fill_null(0),
+    )
+    return Reach(*counts.row(0))
 
 
 def cautions(study: Study, survey: Survey) -> list[str]:

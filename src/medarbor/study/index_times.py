@@ -11,7 +11,7 @@ from medarbor.events.days import INSTANT, REST_OF_DAY
 from medarbor.events.schema import TIME
 from medarbor.study.attrition import Questions
 from medarbor.study.definition import Study
-from medarbor.study.follow_up import AFTER_A_STAY, with_follow_up
+from medarbor.study.follow_up import AFTER_A_STAY, FollowUp
 from medarbor.study.language import any_of
 from medarbor.study.occurrences import Finder
 from medarbor.study.spans import for_patient
@@ -28,7 +28,7 @@ OWN_DAY = pl.when("is_next_day").then(_TIME - INSTANT).otherwise(_TIME)
 """The moment from which a question's offset, steps and spans are counted."""
 
 
-def at_events(study: Study, index: Finder, times: PatientTimes, survey: Survey) -> Questions:
+def at_events(study: Study, index: Finder, follow_up: FollowUp | None, times: PatientTimes) -> Questions:
     """The questions that follow the index events. With `--at admission+24h --every 1d`:
 
     admitted     discharged       index_event_time  time         first_asked
@@ -58,13 +58,13 @@ def at_events(study: Study, index: Finder, times: PatientTimes, survey: Survey) 
         asked = asked.requiring(f"not the first {events}", pl.col(PATIENT).is_first_distinct())
     if study.offset:
         asked = asked.with_rows(asked.rows.with_columns(time=study.offset.after(OWN_DAY), is_next_day=False))
-    return _repeated(asked, study, times, survey)
+    return _repeated(asked, study, times, follow_up)
 
 
-def on_date(study: Study, times: PatientTimes, survey: Survey) -> Questions:
+def on_date(study: Study, follow_up: FollowUp | None, times: PatientTimes) -> Questions:
     assert study.date is not None
     everyone = times.with_offset(times.patients.select(PATIENT, time=pl.lit(study.date, TIME)))
-    return _repeated(at_times(everyone.with_columns(time=for_patient(study.date))), study, times, survey)
+    return _repeated(at_times(everyone.with_columns(time=for_patient(study.date))), study, times, follow_up)
 
 
 def at_record_ends(times: PatientTimes) -> Questions:
@@ -128,18 +128,18 @@ def _as_if_discharged(times: PatientTimes) -> pl.DataFrame:
     return times.with_patient(times.asked_stays.filter(_LEFT == NEVER), "last").select(PATIENT, known="last")
 
 
-def _repeated(asked: Questions, study: Study, times: PatientTimes, survey: Survey) -> Questions:
+def _repeated(asked: Questions, study: Study, times: PatientTimes, follow_up: FollowUp | None) -> Questions:
     """A question at each step of `every`. The first always stays, so that it is counted if it is left out."""
     rows, step = asked.rows.with_columns(first_asked=_TIME), study.span_of("every")
     if step is None:
         return asked.with_rows(rows.sort(PATIENT, "time", maintain_order=True))
     rows = times.with_death(_with_stay_end(rows, times))
-    if times.predicting:  # up to the first step that sees the whole record
+    if follow_up is None:  # a prediction: up to the first step that sees the whole record
         rows = times.with_patient(rows, "last").with_columns(
             followed_until=step.after(pl.col("last")) - INSTANT
         )
     else:
-        rows = with_follow_up(rows, study, times, survey)
+        rows = follow_up.added_to(rows, times)
     next_index_time = _TIME.shift(-1).over(PATIENT)
     is_over = pl.min_horizontal("left", "died", next_index_time)
     if not study.spans:

@@ -7,7 +7,6 @@ import polars as pl
 
 from medarbor.errors import MedarborError, option
 from medarbor.events.days import end_of_day
-from medarbor.events.schema import IS_FACT
 from medarbor.study.attrition import Questions
 from medarbor.study.definition import Study
 from medarbor.study.index_times import at_times
@@ -29,19 +28,17 @@ def check_table(table: pl.DataFrame, survey: Survey) -> pl.DataFrame:
             f"None of the label table's {table[PATIENT].n_unique():,} patients is in the data.",
             "Write their ids as the data does, with any leading zeros.",
         )
-    if (table.filter("timed")["time"].dt.time() == time.min).all() and not _has_times_of_day(survey):
+    if (table.filter("timed")["time"].dt.time() == time.min).all() and not survey.has_times_of_day:
         table = table.with_columns(timed=False)
     return table.sort(PATIENT, "time", maintain_order=True)
 
 
-def _has_times_of_day(survey: Survey) -> bool:
-    is_care = ~pl.col("kind").is_in(["birth", "death", "enrolment"]) & ~IS_FACT
-    return any(rows.select((pl.col("timed") & is_care).any()).item() for rows in survey.events.shards())
-
-
 def from_table(table: pl.DataFrame, times: PatientTimes) -> Questions:
     """The rows of a shard's patients. The admission to a stay under way is their index event."""
-    rows = times.with_offset(table.join(times.patients, on=PATIENT, how="semi", maintain_order="left"))
+    ids = times.patients[PATIENT].sort()
+    first, last = table[PATIENT].search_sorted(ids[0], "left"), table[PATIENT].search_sorted(ids[-1], "right")
+    rows = table[first:last].join(times.patients, on=PATIENT, how="semi", maintain_order="left")
+    rows = times.with_offset(rows)
     rows = rows.with_columns(time=pl.when("timed").then(_TIME).otherwise(end_of_day(_TIME.dt.date())))
     asked = at_times(rows.sort(PATIENT, "time", maintain_order=True))
     asked = asked.after_losing("not in the label table", times.patients.height - asked.patients)
@@ -55,7 +52,11 @@ def _admissions(questions: pl.DataFrame, times: PatientTimes) -> pl.Series:
     return rows.select(pl.when(is_under_way).then("known").fill_null(_TIME)).to_series()
 
 
-def with_answers(asked: Questions, study: Study) -> Questions:
+def without_repeats(asked: Questions, _: PatientTimes) -> Questions:
+    return asked.without("repeats another row", ~pl.struct(PATIENT, "time").is_first_distinct())
+
+
+def with_answers(study: Study, asked: Questions, _: PatientTimes) -> Questions:
     """The table's own `label`, or with a span, what its `duration` and `event` say of that span."""
     rows = asked.rows
     if not (study.spans and "duration" in rows.columns):

@@ -79,7 +79,7 @@ class Finder:
             if nodes:
                 finder = replace(finder, codes=is_any_of(nodes), kinds_without_times=_without_times(survey))
         if required and events and not (milestones or results) and finder.codes is None:
-            lacks.setdefault(f"{flag} {spelt(events)}", _lack_of_code(events[0], survey))
+            lacks = lacks or {f"{flag} {spelt(events)}": _lack_of_code(events[0], survey)}
             lacking, lack = next(iter(lacks.items()))
             raise MedarborError(f"{lacking}: {lack.cause}", lack.remedy, option=name)
         for warning in (*warnings, *(f"{lacking}: {lack.cause}" for lacking, lack in lacks.items())):

@@ -9,7 +9,7 @@ import polars as pl
 from medarbor.errors import MedarborError, option
 from medarbor.study.attrition import Questions
 from medarbor.study.definition import Study
-from medarbor.study.follow_up import check_calendar, with_follow_up
+from medarbor.study.follow_up import FollowUp, reach_of
 from medarbor.study.index_times import OWN_DAY
 from medarbor.study.language import DEATH, Milestone
 from medarbor.study.occurrences import Finder
@@ -30,15 +30,14 @@ class Answers:
     """A study's outcome and competing events, checked against the data. Onset has no outcome here."""
 
     study: Study
-    survey: Survey
+    follow_up: FollowUp
     outcome: Finder
     competing: Finder
     lacks_times: bool = False
     """Whether some stay has one of these events with no word of when in the stay."""
 
     @classmethod
-    def of(cls, study: Study, survey: Survey) -> Self:
-        check_calendar(study, survey)
+    def of(cls, study: Study, survey: Survey, follow_up: FollowUp) -> Self:
         outcome = Finder.of(study.outcomes, survey, "outcome")
         competing = Finder.of(study.competitors, survey, "competing", required=False)
         needing = [option(name) for name in ("within", "gap", "competing") if getattr(study, name)]
@@ -56,7 +55,7 @@ class Answers:
         lacks_times = bool(untimed)
         if not study.outcomes and not study.asks_during_stays and survey.has_stays:
             lacks_times = _has_no_time(_ANY_DIAGNOSIS, survey)
-        return cls(study, survey, outcome, competing, lacks_times)
+        return cls(study, follow_up, outcome, competing, lacks_times)
 
     def answer(self, asked: Questions, times: PatientTimes) -> Questions:
         """The questions of those who are at risk, with their answers. For death within 30 days:
@@ -69,7 +68,7 @@ class Answers:
         study = self.study
         if not study.spans:
             asked = asked.without("not in hospital then", _STAY_END.is_null())
-        asked = asked.with_rows(with_follow_up(asked.rows, study, times, self.survey))
+        asked = asked.with_rows(self.follow_up.added_to(asked.rows, times))
         # An index event outside the enrolment is still asked about, and is censored at once.
         was_there = (pl.col("index_event_time") == _TIME) & bool(study.index_events)
         asked = asked.without("not followed at that moment", (_FOLLOWED < _TIME).fill_null(True) & ~was_there)
@@ -93,7 +92,7 @@ class Answers:
         settled = pl.min_horizontal("stay_end", "followed_until")
         if study.spans:
             settled = study.spans[0].after(OWN_DAY)
-        return asked.with_rows(asked.rows.with_columns(settled=settled))
+        return replace(asked, rows=asked.rows.with_columns(settled=settled), reach=reach_of(asked.rows))
 
     def _at_risk(self, asked: Questions, times: PatientTimes) -> Questions:
         """Without those who are known to have had the outcome."""
@@ -139,16 +138,16 @@ class Answers:
 def _has_no_time(finder: Finder, survey: Survey) -> bool:
     if finder.codes is None:
         return False
-    return any(finder.find(times)["in_stay_by"].count() for times in survey.shards())
+    codes = survey.codes.filter(finder.codes, pl.col("kind").is_in(finder.kinds_without_times))
+    return bool(codes["billed"].sum())
 
 
-def one_class(labels: pl.Series, whose: str = "the") -> str | None:
+def one_class(cases: int, questions: int, whose: str = "the") -> str | None:
     """A message unless there are both cases and others, since nothing can be learnt or measured then."""
-    cases = labels.eq_missing(1).sum()
-    if 0 < cases < len(labels):
+    if 0 < cases < questions:
         return None
     return (
-        f"{'All' if cases else 'None'} of {whose} {len(labels):,} questions {'have' if cases else 'has'} the "
+        f"{'All' if cases else 'None'} of {whose} {questions:,} questions {'have' if cases else 'has'} the "
         "outcome: one class, where a model needs both 0 and 1. Check the outcome and its span, or use more "
         "patients."
     )

@@ -1,16 +1,16 @@
-"""The few facts about the whole data that a study needs. Each is a sum over the shards, made when needed."""
+"""The few facts about the whole data that a study needs. One pass over the shards finds them all."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, timedelta
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple, Self
 
 import polars as pl
 
 from medarbor.events.schema import IS_FACT, KINDS
 from medarbor.events.table import Events
-from medarbor.study.times import PATIENT, PatientTimes
+from medarbor.study.times import PATIENT, STAY_KEY, PatientTimes
 
 log = logging.getLogger("medarbor")
 
@@ -21,43 +21,50 @@ _NO_DATA_HAS_A_GAP_OF = timedelta(days=50 * 365)
 _LONG_GAP = timedelta(days=15 * 365)
 """Fewer patients than twenty say little, so among them a date is mistyped only beyond this."""
 _NEARLY_ALL = 0.8
-_OF_CODES = (
-    "position",
-    "split",
-    "value",
-    "unit",
-    "concept",
-    "on_admission",
-    "own_time",
-    "test",
-    "test_value",
-)
+_KIND = pl.col("kind")
+_IS_CODE_OR_TEST = _KIND.is_in([*KINDS, "observation"])
+_CODE_KEY = ["kind", "system", "code", "concept", "test", "unit"]
+
+
+class _Found(NamedTuple):
+    """What one shard adds to the survey."""
+
+    marks: set[tuple[str, str | None, bool]]
+    has_times_of_day: bool
+    codes: pl.DataFrame
+    patients: pl.DataFrame
 
 
 @dataclass(frozen=True, eq=False)
 class Survey:
+    """It serves to check a study and to prepare it, and is not sent to the shards."""
+
     events: Events
-    visit_kinds: tuple[str, ...] = ()
-    predicting: bool = False
+    visit_kinds: tuple[str, ...]
+    marks: set[tuple[str, str | None, bool]]
+    """The `kind`, `code` and "is part of a stay" of the rows that are no code or test, and of ages."""
+    has_times_of_day: bool
+    codes: pl.DataFrame
+    """The distinct codes and tests: how many rows have an `own_time`, how many `results` are numbers, how
+    many of those are `converted` to the usual unit, and how many codes are `billed` for a whole stay."""
+    patients: pl.DataFrame
+    """`follow_up_of` for everyone."""
 
-    def shards(self) -> Iterator[PatientTimes]:
-        for rows in self.events.frames.scan():
-            yield PatientTimes(
-                rows.drop("position", "split").collect(engine="in-memory"), self.visit_kinds, self.predicting
-            )
-
-    @cached_property
-    def codes(self) -> pl.DataFrame:
-        """The distinct codes and tests: how many rows have an `own_time`, how many `results` are numbers,
-        and how many of those are `converted` to the usual unit."""
-        keys = ["kind", "system", "code", "concept", "test", "unit"]
-        counts = [
-            rows.group_by(keys)
-            .agg(pl.sum("own_time"), results=pl.count("value"), converted=pl.count("test_value"))
-            .collect(engine="in-memory")
-            for rows in self.events.frames.scan()
-        ]
-        return pl.concat(counts).filter(pl.col("kind").is_in([*KINDS, "observation"])).group_by(keys).sum()
+    @classmethod
+    def of(
+        cls, events: Events, visit_kinds: tuple[str, ...] = (), *, codes: bool = False, answers: bool = False
+    ) -> Self:
+        """`codes` is filled only if asked for. `patients` and `billed` are only needed for `answers`."""
+        found = list(events.map(partial(_survey, visit_kinds=visit_kinds, codes=codes, answers=answers)))
+        distinct = pl.concat(shard.codes for shard in found)
+        return cls(
+            events,
+            visit_kinds,
+            marks=set().union(*(shard.marks for shard in found)),
+            has_times_of_day=any(shard.has_times_of_day for shard in found),
+            codes=distinct.group_by(_CODE_KEY).sum() if codes and len(found) > 1 else distinct,
+            patients=pl.concat(shard.patients for shard in found),
+        )
 
     @cached_property
     def nodes(self) -> list[str]:
@@ -65,30 +72,13 @@ class Survey:
         own = self.codes.select(pl.format("{}:{}", "system", "code")).to_series()
         return sorted({*own.drop_nulls(), *self.codes["concept"].drop_nulls()})
 
-    @cached_property
-    def _marks(self) -> set[tuple[str, str | None, bool]]:
-        """The `kind`, `code` and "is part of a stay" of the rows that are no code or test."""
-        wanted = ~pl.col("kind").is_in([*KINDS, "observation"]) | (IS_FACT & (pl.col("code") == "age"))
-        columns = ["kind", "code", pl.col("stay_id").is_not_null()]
-        marks = (
-            rows.filter(wanted).select(columns).unique().collect(engine="in-memory")
-            for rows in self.events.frames.scan()
-        )
-        return set(pl.concat(marks).rows())
-
     def has(self, kind: str, code: str | None = None) -> bool:
         """Whether there is any birth, death or visit, perhaps with this code, or an observation of age."""
-        return any(kind == its_kind and code in (None, its_code) for its_kind, its_code, _ in self._marks)
+        return any(kind == its_kind and code in (None, its_code) for its_kind, its_code, _ in self.marks)
 
     @property
     def has_stays(self) -> bool:
-        return any(in_stay for *_, in_stay in self._marks)
-
-    @cached_property
-    def patients(self) -> pl.DataFrame:
-        """`follow_up_of` for everyone."""
-        shards = (rows.drop(_OF_CODES).collect(engine="in-memory") for rows in self.events.frames.scan())
-        return pl.concat(follow_up_of(PatientTimes(rows, self.visit_kinds)) for rows in shards)
+        return any(in_stay for *_, in_stay in self.marks)
 
     @cached_property
     def last_day(self) -> date:
@@ -109,6 +99,38 @@ class Survey:
             pl.len(), dates=pl.n_unique("enrolled_to")
         )
         return lags.filter(pl.col("len") >= _NEARLY_ALL * ended.height, pl.col("dates") > 1).is_empty()
+
+
+def _survey(shard: pl.DataFrame, visit_kinds: tuple[str, ...], *, codes: bool, answers: bool) -> _Found:
+    times = PatientTimes(shard, visit_kinds)
+    is_mark = ~_IS_CODE_OR_TEST | (IS_FACT & (pl.col("code") == "age"))
+    marks = shard.lazy().filter(is_mark).select("kind", "code", pl.col("stay_id").is_not_null()).unique()
+    is_care = ~_KIND.is_in(["birth", "death", "enrolment"]) & ~IS_FACT
+    return _Found(
+        marks=set(marks.collect(engine="in-memory").rows()),
+        has_times_of_day=shard.select((pl.col("timed") & is_care).any()).item(),
+        codes=_distinct_codes(times, with_bills=answers) if codes else pl.DataFrame(),
+        patients=follow_up_of(times) if answers else pl.DataFrame(),
+    )
+
+
+def _distinct_codes(times: PatientTimes, *, with_bills: bool) -> pl.DataFrame:
+    counts = (
+        times.rows.lazy()
+        .group_by(_CODE_KEY)
+        .agg(pl.sum("own_time"), results=pl.count("value"), converted=pl.count("test_value"))
+        .filter(_IS_CODE_OR_TEST)
+        .collect(engine="in-memory")
+    )
+    if not with_bills:
+        return counts
+    untimed = times.rows.filter(
+        _KIND.is_in(KINDS), ~pl.col("own_time"), pl.col("on_admission").ne_missing(True)
+    )
+    untimed = times.with_visit(untimed.drop("stay_id"), stay_id=pl.col("stay_id"))
+    billed = untimed.join(times.asked_stays.select(*STAY_KEY, admitted="latest"), on=STAY_KEY)
+    billed = billed.filter(pl.col("known") > pl.col("admitted")).group_by(_CODE_KEY).len("billed")
+    return counts.join(billed, on=_CODE_KEY, how="left", nulls_equal=True)
 
 
 def follow_up_of(times: PatientTimes) -> pl.DataFrame:

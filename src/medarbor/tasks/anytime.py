@@ -49,7 +49,7 @@ class AnytimeTask(Task):
         """Every patient stays, so that the split is the same whichever questions are asked."""
         study = self.study_for(study_options, purpose)
         if purpose == "predict":
-            asked = to_predict(study, events, study_options.labels)
+            asked = to_predict(study, events, study_options.labels).over(events)
         else:
             asked = self.answered(events, study, study_options.labels, purpose)
         return StudyCohort(self.unasked(events).with_questions(asked.rows), asked.steps, asked.cautions)

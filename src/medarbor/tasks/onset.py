@@ -19,9 +19,7 @@ from medarbor.features.record import DAY
 from medarbor.options import CohortOptions, QuestionOptions
 from medarbor.study.attrition import Questions
 from medarbor.study.definition import Study
-from medarbor.study.outcomes import COMPETING
 from medarbor.study.questions import for_onset
-from medarbor.study.survey import Survey
 from medarbor.targets.onset import FirstDiagnoses, Onsets
 from medarbor.targets.times_to_event import follow_up_of, require_follow_up
 from medarbor.tasks.anytime import AnytimeTask
@@ -70,13 +68,9 @@ class Onset(AnytimeTask):
         self, events: Events, study: Study, labels: pl.DataFrame | None, purpose: Purpose
     ) -> Questions:
         """Each question has the `horizon` of its span, and how long its patient was `followed_until`."""
-        self._warn_of_two_versions(events)
-        asked = for_onset(study, events, *_STEPS[purpose])
-        # A last diagnosis may become known only after the death.
-        is_dead = pl.col("event") == COMPETING
-        followed = pl.when(is_dead).then("horizon").otherwise("followed_until").alias("followed_until")
-        asked = asked.with_rows(asked.rows.with_columns(followed))
-        return asked.without("not followed for any of the span", pl.col("followed_until") <= pl.col("time"))
+        asking = for_onset(study, events, *_STEPS[purpose])
+        self._warn_of_two_versions(asking.nodes)
+        return asking.over(events)
 
     def label_counts(self, train: Cohort) -> tuple[Counter[str], int]:
         names = sorted({self.label(node) for node in _diagnoses(train)})
@@ -137,8 +131,8 @@ class Onset(AnytimeTask):
         new = Ragged(labels[future], offsets_of(coming)).where(in_time)
         return Ragged(labels[past], offsets_of(before)), new, (came - asked_at)[in_time] / DAY
 
-    def _warn_of_two_versions(self, events: Events) -> None:
-        systems = {node.partition(":")[0] for node in Survey(events).nodes}
+    def _warn_of_two_versions(self, nodes: Sequence[str]) -> None:
+        systems = {node.partition(":")[0] for node in nodes}
         if {"ICD9CM", "ICD10CM"} <= systems and not self.translate and self.rollup not in ("ccs", "ccsr"):
             log.warning(
                 "The data has both ICD-9 and ICD-10, so an old disease under a new code counts as an "

@@ -66,8 +66,8 @@ class Outcome(AnytimeTask):
                 f"The run predicts {self.prediction}, but is scored on {study.prediction}. Its risks will "
                 "not match."
             )
-        asked = with_outcome(study, events, labels)
-        if message := one_class(asked.rows["label"]):
+        asked = with_outcome(study, events, labels).over(events)
+        if message := one_class(asked.counts.cases, asked.rows.height):
             raise MedarborError(message)
         return asked
 
@@ -77,7 +77,7 @@ class Outcome(AnytimeTask):
             raise MedarborError(self.nothing_to_ask("the training patients"))
         require_follow_up(follow_up, self.study.spans)
         cases = follow_up.cases(follow_up.horizon)
-        if message := one_class(pl.Series(cases, dtype=pl.Int8), "the training patients'"):
+        if message := one_class(int(cases.sum()), len(cases), "the training patients'"):
             raise MedarborError(message)
         return Counter({LABEL: int(cases.sum())}), len(cases)
 

@@ -63,9 +63,8 @@ class VisitTask(Task):
         cohort, study = self.ask_at_every_visit(cohort), self.study_for(study_options, purpose)
         if not study.given():
             return StudyCohort(cohort, left_out)
-        kept = at_visits(
-            study, events, self._visits_asked(cohort, purpose), hides_own_codes=self.history_lag > 0
-        )
+        asking = at_visits(study, events, hides_own_codes=self.history_lag > 0)
+        kept = asking.over(events, self._visits_asked(cohort, purpose))
         eligible = np.bincount(kept.rows["visit"].to_numpy(), minlength=len(cohort.times)) > 0
         cohort = replace(cohort, questions=cohort.questions.where(eligible))
         return StudyCohort(cohort, [*left_out, *kept.steps])

@@ -217,7 +217,7 @@ def with_hierarchies(
     """The events under the user's hierarchies, which win over the source's own."""
     if not specs:
         return events
-    nodes = {new for old in Survey(events).nodes for new in canonical(old)}
+    nodes = {new for old in Survey.of(events, codes=True).nodes for new in canonical(old)}
     systems = defaultdict(set)
     for system, _, code in (node.partition(":") for node in nodes):
         systems[system].add(code)
