@@ -5,6 +5,7 @@ import pytest
 
 from medarbor.events.schema import KINDS
 from medarbor.runs.differences import Differences
+from medarbor.runs.tally import Tally
 from medarbor.tasks.encoding import single_visits
 from medarbor.tasks.schema import Schema
 from medarbor.terminology import Ontology
@@ -87,7 +88,7 @@ def test_an_unseen_code_falls_back_to_its_nearest_known_ancestor(fall_back, plac
     schema, _ = build(target="diagnosis", fall_back=fall_back)
     cohort = cohort_of(table(new=["LOCAL:x 8208", "4011 | | C09A"]))
     assert steps(schema, schema.examples(cohort, "latest"), "diagnosis") == placed
-    assert Differences(schema, None, cohort).code_counts == {
+    assert Differences(schema, None, Tally.of(schema, cohort, [])).code_counts == {
         "codes": 4,
         "fell_back": 3 - ignored,
         "ignored": ignored,

@@ -92,7 +92,7 @@ def score_predictions(source: Source, data: TrainingSet, options: OutsideOptions
     cautions += filter(None, [target_type.caution(examples)])
     for caution in cautions:
         log.warning(caution)
-    differences = Differences(schema, None, cohort.take(examples.patients), examples)
+    differences = Differences(schema, None, baselines.tally(cohort.take(examples.patients)))
     assessment = Assessment(
         NAME, schema, 0, whom, cohort, examples, differences, None, cautions, scoring, results
     )

@@ -17,6 +17,7 @@ from medarbor.features.ragged import Flags, Floats
 from medarbor.features.record import UNIT
 from medarbor.options import Averaging, Scoring
 from medarbor.runs.differences import Differences, OtherUnit
+from medarbor.runs.label_rates import label_rates
 from medarbor.runs.local_baselines import local_baselines
 from medarbor.runs.manifest import Manifest
 from medarbor.runs.trained import NewData, TrainedModel
@@ -224,7 +225,8 @@ def assess(
         cautions.append("No scored patient has an age. If the model was trained with ages, it will do worse.")
     for caution in filter(None, cautions):
         log.warning(caution)
-    differences = Differences(schema, trained.manifest, scored, examples)
+    rates = label_rates(schema, trained.manifest, scored, examples)
+    differences = Differences(schema, trained.manifest, trained.tally(scored), rates)
     differences.warn()
 
     def may_name(test: OtherUnit) -> bool:

@@ -23,6 +23,7 @@ from medarbor.models.base import Network
 from medarbor.options import TrainingOptions
 from medarbor.runs import storage
 from medarbor.runs.formats import conventions_of
+from medarbor.runs.label_rates import incidences
 from medarbor.runs.manifest import Manifest, Part, Provenance, versions
 from medarbor.runs.own_patients import OwnPatients
 from medarbor.runs.recognition import marks_of
@@ -184,6 +185,7 @@ def record_origin(
         settings=model.config.model_dump(mode="json"),
         task=schema.task.model_dump(mode="json"),
         labelled_visits=schema.visits,
+        incidences=incidences(schema, parts.train),
         interactions=sorted(schema.interactions),
         calibrators=fitted.calibrators,
         relies_on=heavy_inputs(model, asked) if schema.task.has_answers else [],

@@ -12,17 +12,15 @@ import numpy as np
 from medarbor.errors import option
 from medarbor.events.schema import KINDS
 from medarbor.events.spelling import KIND_OF
-from medarbor.features.cohort import Cohort
-from medarbor.features.examples import Examples
-from medarbor.features.ragged import UNRANKED, Ints
+from medarbor.features.batch import AGE, BORN
+from medarbor.features.ragged import Ints
 from medarbor.features.record import UNIT, split_unit
 from medarbor.features.vocabulary import NO_CODES, Vocabulary
-from medarbor.runs import reliance
 from medarbor.runs.explain.embeddings import top_categories
 from medarbor.runs.explain.naming import names_of
-from medarbor.runs.local_baselines import label_counts
+from medarbor.runs.label_rates import Rate
 from medarbor.runs.manifest import Manifest
-from medarbor.targets.times_to_event import TimesToEvent
+from medarbor.runs.tally import Tally, inputs_by_kind
 from medarbor.tasks.encoding import numbers_of
 from medarbor.tasks.schema import Schema
 from medarbor.terminology import labs
@@ -71,22 +69,16 @@ class Absent(NamedTuple):
     training_share: float
 
 
-class Rate(NamedTuple):
-    code: str
-    name: str
-    training: float
-    here: float
-    patients: int
-
-
 class _Input(NamedTuple):
-    """One kind of input that the model reads and the patients have. Nodes are places in the cohort's."""
+    """One kind of input that the model reads and the patients have."""
 
     kind: str
     known: Vocabulary
+    nodes: list[str]
     counts: Ints
     """For each node, its rows of this kind."""
     unseen: Ints
+    """Places in `nodes`."""
     placed: int
 
 
@@ -96,20 +88,18 @@ class Differences:
 
     schema: Schema
     manifest: Manifest | None
-    cohort: Cohort
-    """In canonical codes."""
-    examples: Examples | None = None
-    """The patients' answers, where they have any."""
+    tally: Tally
+    rates: Sequence[Rate] = ()
+    """Where the patients have answers."""
 
     @cached_property
     def _inputs(self) -> list[_Input]:
-        schema, record, found = self.schema, self.cohort.record, []
-        in_timeline = [kind for kind in (*KINDS, "observation") if kind in schema.task.timeline_kinds]
-        for kind, known in (dict.fromkeys(in_timeline, schema.variables) | schema.inputs).items():
-            counts = np.bincount(record["node"][record.is_of([kind])], minlength=len(record.nodes))
-            unseen = np.array([i for i in np.flatnonzero(counts) if record.nodes[i] not in known.index], int)
-            placed = int((numbers_of(schema, known, record.nodes, unseen) >= 0).sum())
-            found += [_Input(kind, known, counts, unseen, placed)] if counts.any() else []
+        found = []
+        for kind, known in inputs_by_kind(self.schema).items():
+            if nodes := sorted(rows := self.tally.rows[kind]):
+                unseen = np.flatnonzero([node not in known.index for node in nodes])
+                placed = int((numbers_of(self.schema, known, nodes, unseen) >= 0).sum())
+                found.append(_Input(kind, known, nodes, np.array([rows[n] for n in nodes]), unseen, placed))
         return found
 
     @property
@@ -117,7 +107,7 @@ class Differences:
         """How many distinct inputs the patients have, and what became of those that training never saw."""
         placed = sum(each.placed for each in self._inputs)
         return {
-            "codes": sum(int(np.count_nonzero(each.counts)) for each in self._inputs),
+            "codes": sum(len(each.nodes) for each in self._inputs),
             "fell_back": placed,
             "ignored": sum(len(each.unseen) for each in self._inputs) - placed,
         }
@@ -127,7 +117,7 @@ class Differences:
         return [
             Coverage(
                 kind=each.kind,
-                distinct=int(np.count_nonzero(each.counts)),
+                distinct=len(each.nodes),
                 unseen=len(each.unseen),
                 placed=each.placed,
                 unseen_share=float(each.counts[each.unseen].sum() / each.counts.sum()),
@@ -137,21 +127,22 @@ class Differences:
         ]
 
     def _drift(self, each: _Input) -> float | None:
-        known, used = each.known, np.flatnonzero(each.counts)
+        known, everything = each.known, np.arange(len(each.nodes))
         if known is self.schema.variables or not (categories := top_categories(known) + 1).any():
             return None
         # Even a model that cannot use a group has it in its vocabulary.
-        numbers = numbers_of(replace(self.schema, fall_back=True), known, self.cohort.nodes, used)[used]
+        numbers = numbers_of(replace(self.schema, fall_back=True), known, each.nodes, everything)
         then = np.bincount(categories[: known.size], known.counts, len(known) + 1)
-        now = np.bincount(np.where(numbers < 0, 0, categories[numbers]), each.counts[used], len(known) + 1)
+        now = np.bincount(np.where(numbers < 0, 0, categories[numbers]), each.counts, len(known) + 1)
         return float(np.abs(then / then.sum() - now / now.sum()).sum() / 2)
 
     @cached_property
     def _never_seen(self) -> list[Unseen]:
-        record, found = self.cohort.record, []
-        for each in self._inputs:
-            patients = record.patient_counts(np.isin(record["node"], each.unseen))
-            found += [Unseen(each.kind, record.nodes[i], int(patients[i])) for i in each.unseen]
+        found = [
+            Unseen(each.kind, each.nodes[i], self.tally.having_unseen[each.nodes[i]])
+            for each in self._inputs
+            for i in each.unseen
+        ]
         return sorted(found, key=lambda each: -each.patients)
 
     @cached_property
@@ -195,37 +186,23 @@ class Differences:
 
     @cached_property
     def absent(self) -> list[Absent]:
-        """A test that is there in another unit is not absent, and nor is a fact with another value."""
+        """A test that is there in another unit is not absent, nor is a fact with another value, nor an age
+        that a birth gives."""
 
         def plain(node: str) -> str:
-            return _without_unit(node.partition("=")[0] if node.startswith("PATIENT:") else node)
+            node = _without_unit(node.partition("=")[0] if node.startswith("PATIENT:") else node)
+            return AGE if node == BORN else node
 
-        here, then, names = self.cohort.record.counts(), Counter[str](), {}
+        here, then, names = self.tally.rows, Counter[str](), {}
         for node, (name, rows) in self._training_rows.items():
             then[plain(node)] += rows
             names[plain(node)] = name
-        present, total, rows = set(map(plain, here)), then.total(), sum(here.values())
+        present = {plain(node) for counts in here.values() for node in counts}
+        total, rows = then.total(), sum(here[kind].total() for kind in here if kind != "birth")
         return [
             Absent(code, names[code], count / total)
             for code, count in then.most_common()
             if code not in present and count * rows >= _EXPECTED_ROWS * total
-        ]
-
-    @cached_property
-    def rates(self) -> list[Rate]:
-        schema, (counts, total) = self.schema, label_counts(self.schema, self.cohort)
-        if not total or self.examples is None:
-            return []
-        labels, answers = schema.labels, self.examples.answers
-        if isinstance(answers, TimesToEvent) and answers.follow_up.censored(answers.follow_up.horizon).any():
-            return []  # plain shares would mislead. The verdict has observed against expected.
-        then, now = labels.counts / schema.visits, counts / total
-        pairs = np.unique(self.examples.owners[answers.rows] * labels.size + answers.values)
-        patients = np.bincount(pairs % labels.size, minlength=labels.size)
-        names = labels.names if schema.task.label_kind else ["the outcome"]
-        return [
-            Rate(labels.nodes[i], names[i], float(then[i]), float(now[i]), int(patients[i]))
-            for i in np.argsort(-np.abs(now - then), kind="stable").tolist()
         ]
 
     def cautions(self, may_name: Callable[[OtherUnit], bool] = lambda test: True) -> list[str]:
@@ -248,13 +225,20 @@ class Differences:
         return [*said, *self._other_icd_version()]
 
     def lacking(self) -> list[str]:
-        """A sentence, if the patients lack inputs on which the run relies heavily."""
-        nodes = reliance.lacking(self.manifest.relies_on, self.cohort) if self.manifest else []
+        """A sentence, if the patients lack inputs on which the run relies heavily: those that at most a tenth
+        as many have as in training. One patient lacks what most had."""
+        asked = self.tally.asked
+        nodes = [
+            each.node
+            for each in (self.manifest.relies_on if self.manifest and asked else ())
+            if each.patient_share * asked >= min(_EXPECTED_PATIENTS, asked / 2)
+            if self.tally.having_heavy[each.node] / asked <= each.patient_share / 10
+        ]
         if not nodes:
             return []
         names = names_of(self.schema, set(nodes))
         listed = "; ".join(names[code] or code.partition(":")[2] for code in map(_without_unit, nodes))
-        whose = "This record" if len(self.cohort) == 1 else "Nearly every patient here"
+        whose = "This record" if self.tally.patients == 1 else "Nearly every patient here"
         return [f"{whose} lacks inputs on which the model relies heavily: {listed}."]
 
     def warn(self) -> None:
@@ -272,33 +256,32 @@ class Differences:
         """A run does not keep the kind of a timeline's variables, so their systems have to tell."""
         if self.manifest is None:
             return []
-        schema, cohort, origin = self.schema, self.cohort, self.manifest.provenance
+        schema, tally, origin = self.schema, self.tally, self.manifest.provenance
         kinds: dict[str, str] = dict(KIND_OF)
         for kind in KINDS:
-            here = (cohort.nodes[i] for i in cohort.record.used(cohort.record.is_of([kind])))
-            kinds |= dict.fromkeys(map(system_of, [*here, *schema.inputs.get(kind, NO_CODES).index]), kind)
+            nodes = {*tally.rows[kind], *schema.inputs.get(kind, NO_CODES).index}
+            kinds |= dict.fromkeys(map(system_of, nodes), kind)
 
         def sort_of(node: str) -> str | None:
-            if system_of(node) in ("PATIENT", "VISIT"):
+            if (system := system_of(node)) in ("PATIENT", "VISIT"):
                 return _SEX if node.startswith("PATIENT:sex=") else None
-            return f"{kinds[system_of(node)]} codes" if system_of(node) in kinds else _LABS
+            return f"{kinds[system]} codes" if system in kinds else _LABS
 
         rows = Counter[str | None]()
         for node, (_, count) in self._training_rows.items():
             rows[sort_of(node)] += count
-        present = {sort_of(cohort.nodes[i]) for i in cohort.record.used()}
+        present = {sort_of(node) for counts in tally.rows.values() for node in counts}
         # A lone visit shows nothing of the kinds that a question takes from earlier visits only.
-        if not (cohort.lengths > 1).any():
+        if not tally.returning:
             present |= {f"{kind} codes" for kind in KINDS if schema.task.lags(kind)}
         missing = [
             sort
             for sort, count in rows.items()
             if sort and sort not in present
-            if min(count / max(origin.splits["train"].patients, 1), 1) * len(cohort) >= _EXPECTED_PATIENTS
+            if min(count / max(origin.splits["train"].patients, 1), 1) * tally.patients >= _EXPECTED_PATIENTS
         ]
-        positions = cohort.record["position"][cohort.record.is_of(["diagnosis"])]
-        if self.manifest.settings.get("positions") and origin.positions and len(positions):
-            missing += ["positions of diagnoses"] * bool((positions == UNRANKED).all())
+        if self.manifest.settings.get("positions") and origin.positions and tally.rows["diagnosis"]:
+            missing += ["positions of diagnoses"] * (not tally.ranked_diagnoses)
         return missing
 
     def _other_icd_version(self) -> Iterator[str]:
@@ -307,7 +290,7 @@ class Differences:
         if task.asks_at_visits or task.label_kind is None or task.translate:
             return
         ours = set(map(system_of, self.schema.labels.index)) & _ICD_VERSIONS.keys()
-        theirs = set(map(system_of, self.cohort.counts("diagnosis"))) & _ICD_VERSIONS.keys()
+        theirs = set(map(system_of, self.tally.rows["diagnosis"])) & _ICD_VERSIONS.keys()
         if ours and theirs - ours:
             yield (
                 f"The run's diseases are in {min(ours)}, and the data has {min(theirs - ours)}, so a disease "

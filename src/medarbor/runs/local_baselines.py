@@ -2,13 +2,10 @@
 
 from dataclasses import replace
 
-import numpy as np
-
-from medarbor.errors import MedarborError
 from medarbor.features.cohort import Cohort
-from medarbor.features.ragged import Ints
 from medarbor.models import build_baseline
 from medarbor.models.base import Model
+from medarbor.runs.label_rates import label_counts
 from medarbor.targets.metrics.calibrator import Calibrator
 from medarbor.tasks.schema import Schema
 from medarbor.training.fitting import fit_calibrator
@@ -44,12 +41,3 @@ def local_baselines(
         }
         return fitted, f"The local rules were counted on {whom}."
     return {}, ""
-
-
-def label_counts(schema: Schema, cohort: Cohort) -> tuple[Ints, int]:
-    """The run's labels, counted as training counts them, and the number of answers."""
-    try:
-        counts, answers = schema.task.label_counts(cohort)
-    except MedarborError:  # nothing could be learnt from these patients
-        return np.zeros(schema.labels.size, np.int64), 0
-    return np.array([counts[node] for node in schema.labels.index], np.int64), answers

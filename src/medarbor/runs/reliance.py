@@ -1,6 +1,5 @@
 """The measurements on which a run relies heavily, and which of them some data lacks."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +15,6 @@ _PATIENTS, _ROWS, _INPUTS = 200, 100_000, 40
 """Each of the commonest inputs is taken out of a sample's records in turn. These bound what that costs."""
 _HEAVY_SHARE, _LEAST_EFFECT = 0.05, 0.03
 """An input is heavy with this share of all inputs' effects, if it moves the log-odds by so much."""
-_EXPECTED_PATIENTS = 5
 
 
 def heavy_inputs(model: Model, validation: Cohort) -> list[Reliance]:
@@ -28,7 +26,7 @@ def heavy_inputs(model: Model, validation: Cohort) -> list[Reliance]:
     record = cohort.record
     measured = {record.nodes[i] for i in record.used(record["kind"] == OBSERVATION)}
     inputs = sorted({AGE} | measured.intersection(schema.variables.index) - {FEMALE, MALE})
-    shares = {node: _share_having(cohort, node) for node in inputs if "=" not in node}
+    shares = {node: patients_having(cohort, node) / len(cohort) for node in inputs if "=" not in node}
     inputs = sorted(filter(shares.__getitem__, shares), key=lambda node: -shares[node])[:_INPUTS]
     if not inputs:
         return []
@@ -47,17 +45,6 @@ def heavy_inputs(model: Model, validation: Cohort) -> list[Reliance]:
         Reliance(node=node, effect=round(effects[node], 2), patient_share=round(shares[node], 1))
         for node in sorted(inputs, key=lambda node: -effects[node])
         if effects[node] >= least
-    ]
-
-
-def lacking(inputs: Sequence[Reliance], cohort: Cohort) -> list[str]:
-    """Those that at most a tenth as many patients have as in training. One patient lacks what most had."""
-    patients = int(np.count_nonzero(cohort.questions.lengths))
-    return [
-        each.node
-        for each in inputs
-        if patients and each.patient_share * patients >= min(_EXPECTED_PATIENTS, patients / 2)
-        if _share_having(cohort, each.node) <= each.patient_share / 10
     ]
 
 
@@ -81,7 +68,7 @@ def _rows_of(record: Record, node: str) -> Flags:
     return np.array(is_input, bool).take(record["node"])
 
 
-def _share_having(cohort: Cohort, node: str) -> float:
+def patients_having(cohort: Cohort, node: str) -> int:
     """Of the patients who are asked about, those who have an input by their last question."""
     record, questions = cohort.record, cohort.questions
     asked = np.flatnonzero(questions.lengths)
@@ -89,4 +76,4 @@ def _share_having(cohort: Cohort, node: str) -> float:
     last[asked] = questions["time"][questions.offsets[asked + 1] - 1]
     rows = np.flatnonzero(_rows_of(record, node))
     owners = record.owners[rows]
-    return len(np.unique(owners[record["known"][rows] <= last[owners]])) / max(len(asked), 1)
+    return len(np.unique(owners[record["known"][rows] <= last[owners]]))

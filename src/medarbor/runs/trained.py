@@ -25,6 +25,7 @@ from medarbor.runs.explain.reasons import Json, explain_patient
 from medarbor.runs.formats import conventions_of
 from medarbor.runs.manifest import Adjustment, Manifest
 from medarbor.runs.own_patients import NO_OVERLAP, Overlap, OwnPatients
+from medarbor.runs.tally import Tally
 from medarbor.study.attrition import Step
 from medarbor.study.definition import Study
 from medarbor.study.spans import Span
@@ -260,5 +261,8 @@ class TrainedModel:
     def canonical(self, schema: Schema, cohort: Cohort) -> Cohort:
         """A cohort in the run's codes, with warnings of how it differs from training."""
         cohort = cohort.recode(schema.task.canonical)
-        Differences(schema, self.manifest, cohort).warn()
+        Differences(schema, self.manifest, self.tally(cohort)).warn()
         return cohort
+
+    def tally(self, cohort: Cohort) -> Tally:
+        return Tally.of(self.model.schema, cohort, self.manifest.relies_on)

@@ -182,7 +182,7 @@ class Served:
         entries = Timeline(self.schema, self.inputs, question.cohort, index_time)
         predictions = [row for row in found if self._trained.may_show(f"{row['system']}:{row['code']}")]
         notes = [*question.notes, *entries.notes()]
-        notes += Differences(self.schema, self._trained.manifest, cohort).lacking()
+        notes += Differences(self.schema, self._trained.manifest, self._trained.tally(cohort)).lacking()
         if hidden := len(found) - len(predictions):
             notes.append(f"Predictions left out, as their names may be a patient's own words: {hidden}.")
         answer = {

@@ -85,6 +85,13 @@ class Onsets(TimesToEvent):
         weights[self.rows, self.values] = case_weights(self.rates[self.values], self.exposure[self.rows])
         return self.dense(columns), weights
 
+    def incidences(self) -> Floats:
+        size, weights = len(self.cases), self.span_weights[:, -1]
+        cases = np.bincount(self.values, self.onset_weights, size)
+        not_free = (np.bincount(some.values, weights[some.rows], size) for some in (self, self.had))
+        incidences: Floats = cases / (cases + weights.sum() - sum(not_free)).clip(1e-9)
+        return incidences
+
     def within(self, days: float, span: int) -> tuple[Flags, Floats]:
         """Questions by diagnoses: whether each came by the end of a span, and its censoring weight."""
         came = self.days <= days

@@ -43,6 +43,10 @@ class TimesToEvent(Ragged):
         """For each question and column of its scores: whether it is a case, and its weight in the loss."""
         raise NotImplementedError
 
+    def incidences(self) -> Floats:
+        """Each label's cumulative incidence by the longest span, among the questions at risk of it."""
+        return self.follow_up.incidence(np.array([self.follow_up.horizon]))
+
 
 @dataclass(frozen=True)
 class Outcomes(TimesToEvent):

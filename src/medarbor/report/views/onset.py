@@ -20,7 +20,7 @@ from medarbor.report.thresholds import threshold_table
 from medarbor.report.views.base import View
 from medarbor.targets.metrics.risk import Risks
 from medarbor.targets.metrics.sums import interval, resampling_weights
-from medarbor.targets.onset import OnsetResult, Onsets, onsets
+from medarbor.targets.onset import OnsetResult, onsets
 from medarbor.tasks.schema import Schema
 
 MOST_RISKS = 1_000_000
@@ -122,7 +122,7 @@ class OnsetView(View):
         results = {name: r.risks for name, r in evidence.ranking.items() if isinstance(r, OnsetResult)}
         first = next(iter(results.values()))
         listed = listed_labels(examples, labels.size)
-        had, observed, rows = onsets(examples).had, _observed(onsets(examples)), []
+        had, observed, rows = onsets(examples).had, onsets(examples).incidences(), []
         had_it = patients_in(had.values, examples.owners[had.rows], labels.size)
         for i in np.argsort(-first.cases, kind="stable").tolist():
             label, cases, at_risk = first.diseases[i], first.cases[i], first.at_risk[i]
@@ -140,12 +140,3 @@ class OnsetView(View):
         )
         header = ["code", "name", "at risk", "cases", "rate", *(f"AUROC, {name}" for name in results)]
         return ReportTable("", header, rows, note, words=2)
-
-
-def _observed(answers: Onsets) -> Floats:
-    """Each diagnosis's cumulative incidence at the longest span, among those who had not had it."""
-    size, weights = len(answers.cases), answers.span_weights[:, -1]
-    cases = np.bincount(answers.values, answers.onset_weights, size)
-    not_free = (np.bincount(some.values, weights[some.rows], size) for some in (answers, answers.had))
-    observed: Floats = cases / (cases + weights.sum() - sum(not_free)).clip(1e-9)
-    return observed
