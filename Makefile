@@ -10,7 +10,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet $(TORCH)
-	$(BIN)/pip install --quiet --editable ".[serve,databases,molecules,dev]"
+	$(BIN)/pip install --quiet --editable ".[serve,databases,cluster,molecules,dev]"
 	touch $@
 
 demo: install
@@ -23,7 +23,7 @@ test: install
 test-oldest: install
 	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python .venv-oldest
 	$(BIN)/uv pip compile --quiet --python .venv-oldest --resolution lowest-direct \
-		--extra serve --extra databases --extra molecules pyproject.toml --output-file .venv-oldest/floors.txt
+		--extra serve --extra databases --extra cluster --extra molecules pyproject.toml --output-file .venv-oldest/floors.txt
 	$(BIN)/uv pip install --quiet --python .venv-oldest --requirement .venv-oldest/floors.txt --editable ".[dev]"
 	.venv-oldest/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 

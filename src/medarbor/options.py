@@ -14,6 +14,7 @@ Device = Literal["auto", "cpu", "cuda"]
 Paper = Literal["gbert", "hap"]
 
 DEFAULT_MODEL = "arbor"
+MOST_JOBS = 1024
 TABLE_OPTIONS = (
     "labels",
     "split",
@@ -59,6 +60,33 @@ def check_seed(seed: int) -> None:
         raise MedarborError(
             f"{option('seed')} must be 0 or a positive number below 2^63, but is {seed}.", option="seed"
         )
+
+
+@dataclass(frozen=True)
+class WorkOptions:
+    """Where the work is done. None of these changes a result.
+
+    Parameters
+    ----------
+    jobs
+        How many shards of patients are worked on at once, and in a comparison or a search, how many runs.
+        By default as many as the cores allow.
+    cluster
+        Work on the shards on this Dask cluster, such as tcp://10.0.0.5:8786. It is sent the patients' rows.
+    work_dir
+        Where shards wait when memory cannot hold them. By default the system's temporary folder.
+    """
+
+    jobs: int | None = None
+    cluster: str | None = None
+    work_dir: Path | None = None
+
+    def __post_init__(self) -> None:
+        at_least_one(jobs=self.jobs)
+        if self.jobs is not None and self.jobs > MOST_JOBS:
+            raise MedarborError(f"{option('jobs')} is limited to {MOST_JOBS:,}.", option="jobs")
+        if self.cluster is not None and not self.cluster.strip():  # Dask would start a cluster of its own
+            raise MedarborError(f"{option('cluster')} is blank.", "Give an address.", option="cluster")
 
 
 @dataclass(frozen=True)
@@ -388,8 +416,6 @@ class ManyRuns:
 
     Parameters
     ----------
-    jobs
-        How many runs go on at once; by default as many as the cores allow.
     threads
         How many CPU threads each run trains on.
     device
@@ -398,13 +424,12 @@ class ManyRuns:
         Replace what is at the outputs. A comparison then trains its finished runs again.
     """
 
-    jobs: int | None = None
     threads: int = 1
     device: Device = "auto"
     overwrite: bool = False
 
     def __post_init__(self) -> None:
-        at_least_one(jobs=self.jobs, threads=self.threads)
+        at_least_one(threads=self.threads)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from medarbor import api
-from medarbor.api.keywords import Keywords, checked, path_of, path_or_none, settings_of
+from medarbor.api.keywords import Keywords, checked, path_of, path_or_none, settings_of, with_work_options
 from medarbor.api.predictor import Predictor, trained_model
 from medarbor.options import (
     DEFAULT_MODEL,
@@ -42,6 +42,7 @@ def _learning(given: Keywords) -> tuple[QuestionOptions, CohortOptions, ReadOpti
     return given[QuestionOptions], given[CohortOptions], given[ReadOptions]
 
 
+@with_work_options
 def read(data: Source, **options: Any) -> pl.DataFrame:
     """Read a file, a folder, a database, or a polars or pandas frame as a clean event table.
 
@@ -50,6 +51,7 @@ def read(data: Source, **options: Any) -> pl.DataFrame:
     return read_events(data, Keywords(options, ReadOptions)[ReadOptions]).public()
 
 
+@with_work_options
 def inspect(
     data: Source,
     *,
@@ -69,12 +71,14 @@ def inspect(
     )
 
 
+@with_work_options
 def convert(data: Source, out: StrPath, *, overwrite: bool = False, **options: Any) -> None:
     """Write the data as one clean event table, or as a MEDS data set, as `medarbor convert` does."""
     reading = Keywords(options, ReadOptions)[ReadOptions]
     api.convert(data, reading, out=path_of(out, "out"), overwrite=overwrite)
 
 
+@with_work_options
 def labels(
     data: Source,
     outcome: str | Iterable[str] | None = None,
@@ -98,6 +102,7 @@ def labels(
     return labelled.rows
 
 
+@with_work_options
 def train(
     data: Source,
     task: str | None = None,
@@ -136,6 +141,7 @@ def train(
     return Predictor(trained)
 
 
+@with_work_options
 def pretrain(
     data: Source,
     *,
@@ -161,6 +167,7 @@ def pretrain(
     )
 
 
+@with_work_options
 def recalibrate(
     predictor: Predictor,
     data: Source,
@@ -192,6 +199,7 @@ def load(path: StrPath, *, device: Device = "cpu", model: Any = None) -> Predict
     return Predictor(storage.read(path_of(path, "path"), device, model and name_of(model)))
 
 
+@with_work_options
 def write_report(
     predictor: Predictor,
     data: Source,
@@ -226,6 +234,7 @@ def write_report(
     return assessment.to_frame()
 
 
+@with_work_options
 def vectors(
     predictor: Predictor, data: Source, *, out: StrPath | None = None, overwrite: bool = False, **options: Any
 ) -> pl.DataFrame:
@@ -243,6 +252,7 @@ def embeddings(predictor: Predictor, out: StrPath, *, overwrite: bool = False) -
     return {kind: asdict(agreement) for kind, agreement in agreements.items()}
 
 
+@with_work_options
 def compare(
     data: Source,
     task: str | None = None,
@@ -254,7 +264,6 @@ def compare(
     validation: bool = False,
     first_visits: bool = False,
     per_patient: bool = False,
-    jobs: int | None = None,
     device: Device = "auto",
     html: StrPath | None = None,
     attributes: Source | None = None,
@@ -266,7 +275,7 @@ def compare(
     `learning_curve=True`, those rows stand once for each number of `labels`. The other arguments are those of
     `medarbor compare`.
     """
-    options |= {"seeds": seeds, "validation": validation, "jobs": jobs, "device": device}
+    options |= {"seeds": seeds, "validation": validation, "device": device}
     options |= {"first_visits": first_visits, "per_patient": per_patient}
     given = Keywords(options, ComparisonOptions, *_LEARNING)
     comparison = api.compare(
@@ -283,6 +292,7 @@ def compare(
     return _summary(comparison)
 
 
+@with_work_options
 def reproduce(
     paper: Paper,
     data: StrPath,
@@ -314,6 +324,7 @@ def _summary(comparison: "Tables") -> pl.DataFrame:
     return comparison.summary
 
 
+@with_work_options
 def tune(
     data: Source,
     task: str | None = None,
@@ -336,6 +347,7 @@ def tune(
     return Predictor(search.best), search.trials
 
 
+@with_work_options
 def split(
     data: Source,
     task: str | None = None,
@@ -351,6 +363,7 @@ def split(
     return api.split(data, given.task(task), *_learning(given), seed=seed, out=file, overwrite=overwrite)
 
 
+@with_work_options
 def questions(
     data: Source,
     task: str | None = None,
@@ -369,6 +382,7 @@ def questions(
     return {name: table.collect() for name, table in tables.items()}
 
 
+@with_work_options
 def score(predictions: Source, data: Source, task: str | None = None, **options: Any) -> pl.DataFrame:
     """Score anyone's predictions, and return what `Predictor.evaluate` does. Their model is `predictions`."""
     given = Keywords(options, OutsideOptions, *_LEARNING)

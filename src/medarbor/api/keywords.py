@@ -1,21 +1,35 @@
 """Keyword arguments and study files, sorted into the groups of options that the commands use too."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import Field, fields
 from datetime import date, timedelta
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from medarbor.errors import MedarborError, option
 from medarbor.io.addresses import is_address, without_password
-from medarbor.options import TABLE_OPTIONS, CohortOptions, QuestionOptions
+from medarbor.options import TABLE_OPTIONS, CohortOptions, QuestionOptions, WorkOptions
 from medarbor.readers import ReadOptions
+from medarbor.workers import working
 
 T = TypeVar("T")
+P = ParamSpec("P")
+
+
+def with_work_options(function: Callable[P, T]) -> Callable[P, T]:
+    """Let a function that reads data take `jobs`, `cluster` and `work_dir`."""
+
+    @wraps(function)
+    def at_work(*arguments: P.args, **keywords: P.kwargs) -> T:
+        given = {name: keywords.pop(name, None) for name in _fields(WorkOptions)}
+        with working(Keywords(given, WorkOptions)[WorkOptions]):
+            return function(*arguments, **keywords)
+
+    return at_work
 
 
 class Keywords:
@@ -25,8 +39,9 @@ class Keywords:
         known = _fields(*groups)
         for name in given.keys() - known:
             hint = f" A model's setting goes in settings={{{name!r}: ...}}." * ("top_codes" in known)
+            names = ", ".join(known | _fields(WorkOptions))
             raise MedarborError(
-                f"There is no option {name!r}.", f"The options are: {', '.join(known)}.{hint}", option=name
+                f"There is no option {name!r}.", f"The options are: {names}.{hint}", option=name
             )
         own = {name: _as_flag(known[name], value) for name, value in given.items() if value is not None}
         self._given = study_options(checked(str, own["study"], "study")) | own if "study" in own else own

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from medarbor import api
-from medarbor.api.keywords import Keywords, path_of, path_or_none
+from medarbor.api.keywords import Keywords, path_of, path_or_none, with_work_options
 from medarbor.errors import MedarborError
 from medarbor.options import ExplainOptions, PredictOptions, QuestionOptions, Scoring
 from medarbor.readers import ReadOptions, Source
@@ -47,6 +47,7 @@ class Predictor:
 
         storage.write(path_of(path, "path"), self._trained, overwrite=overwrite)
 
+    @with_work_options
     def predict(
         self,
         data: Source,
@@ -71,6 +72,7 @@ class Predictor:
             self._trained, data, *groups, out=path_or_none(out, "out"), overwrite=overwrite
         ).collect()
 
+    @with_work_options
     def evaluate(
         self,
         data: Source,
@@ -92,6 +94,7 @@ class Predictor:
         assessment.log()
         return assessment.to_frame()
 
+    @with_work_options
     def explain(
         self,
         data: Source,

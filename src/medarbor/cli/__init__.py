@@ -11,8 +11,17 @@ from typing import Any
 from cyclopts import App, ArgumentCollection, CycloptsError, Parameter, config
 
 from medarbor.cli import demo, experimenting, predicting, reading, serving, training
+from medarbor.cli.arguments import with_work_options
 from medarbor.errors import MedarborError, caller, printable
 from medarbor.io.addresses import without_password
+from medarbor.options import MOST_JOBS
+
+
+def _limit_threads(app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:
+    """Polars has threads of its own, and settles their number when it is imported."""
+    for jobs in (token.value for each in arguments if each.name == "--jobs" for token in each.tokens):
+        if jobs.isdecimal() and 0 < int(jobs) <= MOST_JOBS and "polars" not in sys.modules:
+            os.environ["POLARS_MAX_THREADS"] = jobs
 
 
 def _apply_study(app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:
@@ -37,7 +46,7 @@ app = App(
     "Research software, not a medical device.",
     help_format="markdown",
     default_parameter=Parameter(negative=(), show_default=_shown_default),
-    config=_apply_study,
+    config=(_limit_threads, _apply_study),
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
@@ -64,7 +73,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     training.models,
 )
 for place, command in enumerate(COMMANDS):
-    app.command(command, sort_key=place)
+    app.command(with_work_options(command), sort_key=place)
 
 
 class _Notes(logging.Handler):

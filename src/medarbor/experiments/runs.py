@@ -20,7 +20,7 @@ from medarbor.features.ragged import Ints
 from medarbor.io.outputs import locked
 from medarbor.models import MODELS, configure, find_model
 from medarbor.models.own.names import code_of
-from medarbor.options import ComparisonOptions, Scoring, TrainingOptions
+from medarbor.options import ComparisonOptions, Scoring, TrainingOptions, WorkOptions
 from medarbor.runs import storage
 from medarbor.runs.assessment import questions_to_score
 from medarbor.runs.creation import Run, train
@@ -28,6 +28,7 @@ from medarbor.targets.base import Result
 from medarbor.training.hardware import gpus, training_hardware
 from medarbor.training.splits import fold
 from medarbor.training.training_set import TrainingSet
+from medarbor.workers import chosen_jobs, working
 
 log = logging.getLogger("medarbor")
 
@@ -104,7 +105,7 @@ def run_all(
 def _in_parallel(jobs: list[_Job], options: ComparisonOptions, out: Path) -> dict[Path, ScoredRun]:
     if finished := sum(_is_finished(job.folder, options) for job in jobs):
         log.info("%d of %d runs are already in %s and are only scored.", finished, len(jobs), out)
-    workers = options.jobs or gpus(options.device) or max(1, cpu_count() // options.threads)
+    workers = chosen_jobs.get() or gpus(options.device) or max(1, cpu_count() // options.threads)
     pool = Parallel(
         min(workers, len(jobs)),
         return_as="generator_unordered",
@@ -158,7 +159,8 @@ class _Folders:
 def _in_worker(job: _Job, number: int, options: ComparisonOptions, called_from: Caller) -> ScoredRun:
     caller.set(called_from)  # a worker process starts without it
     count = gpus(options.device)
-    with torch.cuda.device(number % count) if count else nullcontext():
+    own_cores = working(WorkOptions(jobs=options.threads))
+    with own_cores, torch.cuda.device(number % count) if count else nullcontext():
         return _train_and_score(job, options)
 
 

@@ -68,9 +68,7 @@ def tune(
     target, headline = data.task.target, data.task.target_type.headline
     trials = _draw(model, target, fixed, options)
     _check_validation(data.split(options.seed))
-    plan = ComparisonOptions(
-        validation=True, jobs=options.jobs, threads=options.threads, device=options.device
-    )
+    plan = ComparisonOptions(validation=True, threads=options.threads, device=options.device)
 
     def run(settings: Mapping[int, Mapping[str, Any]]) -> dict[int, ScoredRun]:
         candidates = [Candidate(f"trial {number}", model, each) for number, each in settings.items()]
