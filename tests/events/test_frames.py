@@ -5,7 +5,8 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal, assert_series_equal
 
-from medarbor.events.frames import looked_up, sort
+from medarbor.events.frames import looked_up, sort, sorting_order
+from medarbor.events.packed import Packed
 
 
 def random_rows(run):
@@ -33,7 +34,7 @@ def test_sorting(run):
     rows = random_rows(run)
     expected = rows.sort(rows.columns, nulls_last=True)
     assert_frame_equal(sort(rows, rows.columns), expected)
-    assert_frame_equal(sort(rows, rows.columns[:2], ties_by=rows.columns[2:]), expected)
+    assert_frame_equal(rows[sorting_order(rows, rows.columns[:2], ties_by=rows.columns[2:])], expected)
 
 
 @pytest.mark.parametrize("run", [1, 20])
@@ -42,3 +43,9 @@ def test_looking_up(run):
     table = keys.unique(maintain_order=True)[1:].with_row_index("place")
     expected = keys.join(table, on=keys.columns, how="left", maintain_order="left")["place"]
     assert_series_equal(looked_up(keys, table, "place"), expected)
+
+
+@pytest.mark.parametrize("height", [0, 10, 3000])
+def test_packing(height):
+    rows = random_rows(20).with_columns(patient_id="text", empty=pl.lit(None, pl.String)).head(height)
+    assert_frame_equal(Packed.of(rows).frame(), rows)

@@ -45,11 +45,12 @@ def clean(
 
     frames, used, last_times = Frames(), [], pl.Series(dtype=pl.Datetime("us"))
     for rows in intake.sharder:
-        shard = clean_shard(rows, decisions, ledger)
-        if shard.height:
-            frames.append(shard)
-            last_times.append(shard["time"].filter(shard["patient_id"].is_last_distinct()))
-            used += [_terms_of(shard)] if raw.terms else []
+        shard = clean_shard(rows, decisions)
+        ledger.add(shard.ledger)
+        if shard.rows.height:
+            frames.append(shard.rows.frame())
+            last_times.append(shard.last_times)
+            used += [_terms_of(shard.rows.frame())] if raw.terms else []
 
     everyone = intake.patients["patient_id"] if raw.patients is None else raw.patients
     ledger.patients_left_out = everyone.n_unique() - len(last_times)

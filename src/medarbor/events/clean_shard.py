@@ -1,14 +1,16 @@
 """Cleans the raw rows of some whole patients. It needs nothing of the others but the `Decisions`."""
 
 from collections import Counter
+from typing import NamedTuple
 
 import polars as pl
 
 from medarbor.events import known, lives
 from medarbor.events.decisions import Decisions
-from medarbor.events.frames import by_runs, filled, looked_up, sort, split_by, with_series, without
+from medarbor.events.frames import filled, looked_up, once_each, sorting_order, split_by, with_series
 from medarbor.events.intake import CODE, NOT_A_PATIENT
 from medarbor.events.ledger import Ledger
+from medarbor.events.packed import Packed
 from medarbor.events.rows import code_rows, observation_rows, with_clean_codes
 from medarbor.events.schema import ALL_KINDS, ICU, SCHEMA, VISIT_KEY
 from medarbor.events.stays import hide_later_stays, mark_open, name_stays
@@ -22,14 +24,30 @@ from medarbor.events.visits import (
     place_codes,
 )
 
-_ALWAYS = [*VISIT_KEY, "time", "timed", "utc_offset", "known", "kind", "system", "code", "position", "end"]
+_TIMES = ["time", "timed", "utc_offset", "known", "end", "end_utc_offset"]
+_ALWAYS = [*VISIT_KEY, *_TIMES, "kind", "system", "code", "position"]
 _NO_VISIT_ROWS = NO_VISITS.with_columns(stay_id=pl.lit(None, pl.String))
 _NO_ROWS = pl.DataFrame(schema=SCHEMA)
 _KINDS_IN_ORDER = pl.Enum(ALL_KINDS)
 
 
-def clean_shard(rows: pl.DataFrame, decisions: Decisions, ledger: Ledger) -> pl.DataFrame:
+class CleanShard(NamedTuple):
+    rows: Packed
+    ledger: Ledger
+    last_times: pl.Series
+    """The time of each patient's last row."""
+
+
+def clean_shard(rows: pl.DataFrame, decisions: Decisions) -> CleanShard:
     """One shard of the event table."""
+    ledger = Ledger()
+    rows = _clean_rows(rows, decisions, ledger)
+    order = _order(rows)
+    last_rows = order.filter(rows["patient_id"].gather(order).is_last_distinct())
+    return CleanShard(Packed.of(rows, order, SCHEMA), ledger, rows["time"].gather(last_rows))
+
+
+def _clean_rows(rows: pl.DataFrame, decisions: Decisions, ledger: Ledger) -> pl.DataFrame:
     facts, is_whole = decisions.visits, decisions.options.record == "whole"
     if decisions.patients is not None:
         rows = _of_listed_patients(rows, decisions.patients, facts, ledger)
@@ -114,8 +132,7 @@ def _icu_rows(units: pl.DataFrame, visits: pl.DataFrame) -> pl.DataFrame:
 def _assembled(
     parts: list[pl.DataFrame], visits: pl.DataFrame, decisions: Decisions, ledger: Ledger
 ) -> pl.DataFrame:
-    """The rows of all kinds as one table, in order."""
-    # Sorting moves every column, so those with nothing in them are added after it.
+    """The rows of all kinds as one table."""
     wanted = {*SCHEMA, "short_year"}
     parts = [part[[name for name in filled(part) if name in wanted]] for part in parts]
     rows = pl.concat([_NO_ROWS[_ALWAYS], *parts], how="diagonal", rechunk=True)
@@ -127,19 +144,16 @@ def _assembled(
         if (rows["kind"] == "death").any():
             rows = lives.check_deaths(rows, ledger)
     rows = hide_later_stays(rows, visits)
-    rows = _in_order(rows)
     if (splits := decisions.splits) is not None:
         rows = with_series(rows, looked_up(rows[["patient_id"]], splits, "split"))
-    rows = pl.concat([_NO_ROWS, without(rows, "short_year")], how="diagonal")
     end_offsets = rows["end_utc_offset"].zip_with(rows["end"].is_not_null(), rows["utc_offset"])
-    return with_series(rows, end_offsets)[SCHEMA.names()]
+    return with_series(rows, end_offsets)
 
 
-def _in_order(rows: pl.DataFrame) -> pl.DataFrame:
+def _order(rows: pl.DataFrame) -> pl.Series:
     """By patient, time, kind and code. The other columns only decide between repeats."""
     further = [
         name for name in ("unit", "known", "value", "visit_id", "end", "concept") if name in rows.columns
     ]
-    rows = with_series(rows, by_runs(rows["kind"], lambda kinds: kinds.cast(_KINDS_IN_ORDER)))
-    rows = sort(rows, ["patient_id", "time", "kind", "position", "system", "code"], ties_by=further)
-    return with_series(rows, rows["kind"].cast(pl.String))
+    rows = with_series(rows, once_each(rows["kind"], lambda kinds: kinds.cast(_KINDS_IN_ORDER)))
+    return sorting_order(rows, ["patient_id", "time", "kind", "position", "system", "code"], ties_by=further)

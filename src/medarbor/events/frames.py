@@ -1,12 +1,10 @@
 """What the cleaner often does with frames, in ways that are quick for one patient and for a hospital.
 
-Text is costly to hash, sort and move, so it is read once for a run of equal cells, and sorted as numbers.
+Text is costly to read, sort and move, so each distinct cell is read once, and rows are sorted as numbers.
 """
 
 from collections.abc import Callable, Sequence
-from functools import reduce
-from operator import or_
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -33,44 +31,57 @@ def with_series(rows: pl.DataFrame, *columns: pl.Series) -> pl.DataFrame:
 
 
 def split_by(rows: pl.DataFrame, name: str) -> dict[str, pl.DataFrame]:
-    """The rows for each value of a column that has no nulls."""
-    if rows.height >= FEW_ROWS and (rows[name] == rows[name][0]).all():  # which saves a copy
-        return {rows[name][0]: rows}
-    return {value: part for (value,), part in rows.partition_by(name, as_dict=True).items()}
+    """The rows for each value of a column that has few values, and no nulls."""
+    if rows.height < FEW_ROWS:
+        return {value: part for (value,), part in rows.partition_by(name, as_dict=True).items()}
+    return {value: rows.filter(rows[name] == value) for value in rows[name].unique()}
 
 
-def by_runs(column: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
+class Distinct(NamedTuple):
+    """The distinct rows of a frame, in no order: `rows[examples][places]` is the frame again."""
+
+    examples: pl.Series
+    places: pl.Series
+
+
+def distinct(rows: pl.DataFrame) -> Distinct:
+    hashes = rows.hash_rows()
+    present = np.sort(hashes.unique().to_numpy())
+    places = places_among(present, hashes.to_numpy())
+    examples = np.empty(len(present), np.uint32)
+    examples[places] = np.arange(rows.height, dtype=np.uint32)
+    return Distinct(pl.Series(examples), pl.Series(places))
+
+
+def places_among(ordered: NDArray[np.uint64], hashes: NDArray[np.uint64]) -> NDArray[np.uint32]:
+    """As `np.searchsorted`, but ten times as quick: a hash's first bits nearly always tell its place."""
+    bits = (8 * len(ordered)).bit_length()
+    guesses = np.zeros(2**bits, np.uint32)
+    guesses[ordered >> (64 - bits)] = np.arange(len(ordered))
+    places = guesses.take((hashes >> (64 - bits)).view(np.int64))
+    wrong = np.flatnonzero(ordered.take(places) != hashes)
+    places[wrong] = np.searchsorted(ordered, hashes[wrong])
+    return places
+
+
+def once_each(column: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
     """`convert(column)`, for a function that does not mind how often a value occurs."""
-    if runs := _runs([column]):
-        return convert(column.gather(runs.starts)).gather(runs.of_rows)
-    return convert(column)
+    if len(column) < FEW_ROWS:
+        return convert(column)
+    examples, places = distinct(column.to_frame())
+    return convert(column.gather(examples)).gather(places)
 
 
 def looked_up(keys: pl.DataFrame, table: pl.DataFrame, name: str) -> pl.Series:
     """For each row of keys, a column of the table's one row with those keys, or null."""
-    runs = _runs(keys.get_columns())
-    found = (keys[runs.starts] if runs else keys).join(
-        table, on=keys.columns, how="left", maintain_order="left"
-    )
-    return found[name].gather(runs.of_rows) if runs else found[name]
 
+    def look_up(some: pl.DataFrame) -> pl.Series:
+        return some.join(table, on=keys.columns, how="left", maintain_order="left")[name]
 
-class _Runs(NamedTuple):
-    starts: NDArray[np.int64]
-    of_rows: pl.Series
-
-
-def _runs(columns: list[pl.Series]) -> _Runs | None:
-    """The runs of equal rows, or None where they are too short to save any work."""
-    if (height := len(columns[0])) < FEW_ROWS:
-        return None
-    changes = reduce(or_, (column[1:].ne_missing(column[:-1]) for column in columns))
-    if 2 * changes.sum() > height:
-        return None
-    starts = np.append(0, changes.arg_true().to_numpy() + 1)
-    return _Runs(
-        starts, pl.Series(np.arange(len(starts), dtype=np.uint32).repeat(np.diff(starts, append=height)))
-    )
+    if keys.height < FEW_ROWS:
+        return look_up(keys)
+    examples, places = distinct(keys)
+    return look_up(keys[examples]).gather(places)
 
 
 def repeated(rows: pl.DataFrame) -> NDArray[np.uint32]:
@@ -83,43 +94,47 @@ def repeated(rows: pl.DataFrame) -> NDArray[np.uint32]:
     return hashes.is_in(pl.Series(shared).implode()).arg_true().to_numpy()
 
 
-def sort(rows: pl.DataFrame, by: Sequence[str], ties_by: Sequence[str] = ()) -> pl.DataFrame:
-    """The rows in order of some columns, with nulls last. `ties_by` are further ones that seldom matter."""
+def sort(rows: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+    """The rows in order of some columns, with nulls last. Equal ones keep their order."""
+    order = sorting_order(rows, by)
+    return rows if order.is_sorted() else rows[order]
+
+
+def sorting_order(rows: pl.DataFrame, by: Sequence[str], ties_by: Sequence[str] = ()) -> pl.Series:
+    """The rows' places, as `sort` would put them. `ties_by` are further columns that seldom matter."""
     if rows.height < FEW_ROWS:
-        return rows.sort(*by, *ties_by, nulls_last=True)
-    keys = _sort_keys(rows[list(by)])
-    order = np.argsort(keys).astype(np.uint32)
-    ties = np.diff(keys[order]) == 0
-    if ties_by and ties.any():
+        return rows.select(pl.arg_sort_by(*by, *ties_by, nulls_last=True, maintain_order=True)).to_series()
+    # Each row gets one number, which has the columns' ranks as its digits, and its own place as the last.
+    keys, bits = np.zeros(rows.height, np.int64), rows.height.bit_length()
+    for name in filled(rows[list(by)]):
+        keys = _with_digits(keys, ranks(rows[name]).to_numpy())
+    keys = _with_digits(keys, np.arange(rows.height), base=2**bits)
+    keys.sort()
+    order = keys.astype(np.uint32) & (2**bits - 1)
+    keys >>= bits
+    if ties_by and (ties := keys[1:] == keys[:-1]).any():
         is_tied = np.append(ties, False) | np.append(False, ties)
         places = order[is_tied]
-        tied = rows[list(ties_by)][places].insert_column(0, pl.Series("key", keys[places]))
-        order[is_tied] = places[tied.select(pl.arg_sort_by(tied.columns, nulls_last=True)).to_series()]
-    return rows[order]
+        tied = rows[list(ties_by)][places].insert_column(0, pl.Series("key", keys[is_tied]))
+        order[is_tied] = places[sorting_order(tied, tied.columns)]
+    return pl.Series(order)
 
 
-def _sort_keys(columns: pl.DataFrame) -> NDArray[np.int64]:
-    """One number for each row, which has the columns' ranks as its digits."""
-    keys = np.zeros(columns.height, np.int64)
-    for name in filled(columns):
-        digits = by_runs(columns[name], ranks).to_numpy()
-        base = int(digits.max()) + 1
-        if (int(keys.max()) + 1) * base >= 2**63:
-            keys = np.unique(keys, return_inverse=True)[1]
-        keys = keys * base + digits
+def _with_digits(keys: NDArray[np.int64], digits: NDArray[Any], base: int = 0) -> NDArray[np.int64]:
+    base = base or int(digits.max()) + 1
+    if (int(keys.max()) + 1) * base >= 2**63:
+        keys = np.unique(keys, return_inverse=True)[1]
+    keys *= base
+    keys += digits
     return keys
 
 
 def ranks(column: pl.Series) -> pl.Series:
     """Whole numbers from 0 or more, in the same order as the values. Nulls come last."""
-    if column.dtype == pl.String:
-        # Only one example of each text is ranked.
-        numbers = column.cast(pl.Categorical(pl.Categories.random())).to_physical() + 1
-        numbers = numbers.fill_null(0)
-        examples = np.zeros(numbers.to_numpy().max() + 1, np.uint32)
-        examples[numbers.to_numpy()] = np.arange(len(column))
-        found = column.gather(examples).rank("dense")
-        return found.fill_null(len(found) + 1).gather(numbers)
-    is_count = column.dtype in (pl.UInt32, pl.Boolean, pl.Enum)
-    found = (column.to_physical() if is_count else column.rank("dense")).cast(pl.UInt32)
-    return found.fill_null((found.max() or 0) + 1)  # type: ignore[operator]
+
+    def nulls_last(numbers: pl.Series) -> pl.Series:
+        return numbers.fill_null((numbers.max() or 0) + 1)  # type: ignore[operator]
+
+    if column.dtype in (pl.UInt32, pl.Boolean, pl.Enum):
+        return nulls_last(column.to_physical().cast(pl.UInt32))
+    return once_each(column, lambda values: nulls_last(values.rank("dense")))

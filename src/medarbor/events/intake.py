@@ -7,7 +7,7 @@ import polars as pl
 
 from medarbor.events import observations, times
 from medarbor.events.codes import CodeBook, WrittenCode
-from medarbor.events.frames import by_runs, filled, split_by, with_series
+from medarbor.events.frames import filled, once_each, split_by, with_series
 from medarbor.events.labs.results import Tally
 from medarbor.events.ledger import Ledger, counts_of
 from medarbor.events.options import ReadOptions
@@ -242,9 +242,9 @@ def _as_offset(text: str | None) -> int | None:
 def _ids(rows: pl.DataFrame, name: str) -> pl.Series:
     ids = rows[name]
     if ids.dtype.is_integer():
-        return by_runs(ids, lambda some: some.cast(pl.String))
+        return once_each(ids, lambda some: some.cast(pl.String))
     ids = ids.cast(pl.String)
-    if by_runs(ids, lambda some: some.str.contains(_PLAIN_ID)).all():
+    if once_each(ids, lambda some: some.str.contains(_PLAIN_ID)).all():
         return ids
     ids = ids.to_frame().select(identifier(name)).to_series()
     # R writes 100000 as 1e+05, which is exact. Spreadsheets round from 12 digits on.

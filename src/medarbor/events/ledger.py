@@ -40,6 +40,15 @@ class Ledger:
     """What the source does not record, and what was assumed instead."""
     files: dict[str, list[dict[str, Any]]] = field(default_factory=lambda: {"read": [], "not_read": []})
 
+    def add(self, other: "Ledger") -> None:
+        """Take in the counts and examples of further rows."""
+        for name, theirs in vars(other).items():
+            if theirs and isinstance(theirs, int | Counter):
+                setattr(self, name, getattr(self, name) + theirs)
+        for reason, examples in other.examples.items():
+            for text in examples or [""]:
+                self.note_example(reason, text)
+
     def keep(self, rows: pl.DataFrame, wanted: pl.Expr, reason: str) -> pl.DataFrame:
         """The wanted rows. The others are counted as left out."""
         kept = rows.filter(wanted)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from medarbor.errors import MedarborError
-from medarbor.events.frames import FEW_ROWS, by_runs
+from medarbor.events.frames import once_each
 from medarbor.events.schema import Calendar
 from medarbor.events.spelling import MISSING
 from medarbor.io.batch import ORIGIN, RowBatch
@@ -85,15 +85,11 @@ def by_distinct(column: pl.Series, read: Callable[[str | None], object], dtype: 
     """What `read` makes of each cell's text. It is called once for each distinct one."""
 
     def read_all(cells: pl.Series) -> pl.Series:
-        written = cells if cells.dtype == pl.String else cells.cast(pl.String)
-        is_short = len(written) < FEW_ROWS
-        texts = written.to_list() if is_short else written.unique().to_list()
+        texts = cells.cast(pl.String).to_list()
         results = {text: read(text_of(text)) for text in set(texts)}
-        if is_short:
-            return pl.Series(column.name, [results[text] for text in texts], dtype)
-        return written.replace_strict(results, return_dtype=dtype)
+        return pl.Series(column.name, [results[text] for text in texts], dtype)
 
-    return by_runs(column, read_all)
+    return once_each(column, read_all)
 
 
 def text_of(written: str | None) -> str | None:

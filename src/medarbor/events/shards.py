@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from medarbor.events.frames import by_runs, filled, ranks
+from medarbor.events.frames import filled, ranks
 from medarbor.io.outputs import writing
 
 SHARD_ROWS = 250_000
@@ -108,7 +108,7 @@ class Sharder:
         rows = pl.concat(self._waiting, how="diagonal", rechunk=True)
         self._waiting = []
         if not rows["patient_id"].is_sorted():
-            places = by_runs(rows["patient_id"], ranks).to_numpy()
+            places = ranks(rows["patient_id"]).to_numpy()
             rows = rows[np.argsort(places, kind="stable").astype(np.uint32)]
         self._counts.append(rows["patient_id"].rle().struct.unnest().select(patient_id="value", count="len"))
         self._chunks.append(rows)

@@ -1,0 +1,73 @@
+"""A frame in about a twentieth of its size, while it waits or goes to another process."""
+
+import io
+from dataclasses import dataclass
+
+import polars as pl
+
+from medarbor.events.frames import FEW_ROWS, distinct, filled, without
+
+_IDS = ("patient_id", "visit_id", "stay_id", "part_of", "stay", "split")
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Each distinct row of ids, and of other words, is held once, since text is slow to compress.
+
+    patient_id  code  value      ids  words  value       patient_id       code
+    p1          hr    80     ->  0    0      80     and  p1          and  hr
+    p1          hr    95         0    0      95
+    """
+
+    schema: pl.Schema
+    height: int
+    rows: bytes | pl.DataFrame
+    """As compressed Arrow, less the empty columns. A few rows stay as they are."""
+    texts: dict[str, bytes]
+    """The distinct rows of `ids` and of `words`."""
+
+    @classmethod
+    def of(
+        cls, rows: pl.DataFrame, order: pl.Series | None = None, schema: pl.Schema | None = None
+    ) -> "Packed":
+        """The rows, perhaps in another order. `schema` may add columns, which are null, and drop some."""
+        schema = schema or rows.schema
+        if rows.height < FEW_ROWS:
+            rows = rows if order is None else rows[order]
+            return cls(
+                schema, rows.height, pl.concat([schema.to_frame(), rows], how="diagonal")[list(schema)], {}
+            )
+        rows, texts = rows[[name for name in filled(rows) if name in schema]], {}
+        repeating = [name for name, dtype in rows.schema.items() if dtype in (pl.String, pl.UInt64)]
+        ids = [name for name in repeating if name in _IDS]
+        for group, names in {"ids": ids, "words": [name for name in repeating if name not in ids]}.items():
+            if names:
+                examples, places = distinct(rows[names])
+                texts[group] = _compressed(rows[names][examples])
+                rows = without(rows.hstack([places.shrink_dtype().alias(group)]), *names)
+        return cls(schema, rows.height, _compressed(rows if order is None else rows[order]), texts)
+
+    @property
+    def nbytes(self) -> int:
+        rows = len(self.rows) if isinstance(self.rows, bytes) else int(self.rows.estimated_size())
+        return rows + sum(map(len, self.texts.values()))
+
+    def frame(self) -> pl.DataFrame:
+        return self.rows if isinstance(self.rows, pl.DataFrame) else self.scan().collect(engine="in-memory")
+
+    def scan(self) -> pl.LazyFrame:
+        """For reading only some columns."""
+        if isinstance(self.rows, pl.DataFrame):
+            return self.rows.lazy()
+        rows = pl.scan_ipc(self.rows)
+        columns = {name: pl.lit(None, dtype) for name, dtype in self.schema.items()}
+        columns |= {name: pl.col(name) for name in rows.collect_schema() if name in columns}
+        for group, content in self.texts.items():
+            columns |= {text.name: pl.lit(text).gather(pl.col(group)) for text in pl.read_ipc(content)}
+        return rows.select(**columns)
+
+
+def _compressed(rows: pl.DataFrame) -> bytes:
+    content = io.BytesIO()
+    rows.write_ipc(content, compression="lz4")
+    return content.getvalue()
