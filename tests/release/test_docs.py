@@ -30,7 +30,11 @@ from tests.support import small_events, train_tiny
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in [*ROOT.glob("[CR]*.md"), *sorted(ROOT.glob("docs/*.md"))]}
-MIMIC_DEMO = ROOT.parent / "shared/data/samples/mimic4-demo"
+SAMPLES = ROOT.parent / "shared/data/samples"
+DOWNLOADS = {
+    "https://physionet.org/files/eicu-crd-demo/2.0.1": SAMPLES / "eicu-demo",
+    "https://physionet.org/files/mimic-iv-demo/2.2": SAMPLES / "mimic4-demo",
+}
 TRIED_APART = ("extending.md", "serving.md")
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 COMMAND = re.compile(r"^(.*<<'END'\n(?s:.*?)\nEND|.+)$", re.MULTILINE)
@@ -72,15 +76,22 @@ def here(files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "here"))
 
 
+def copy_in_place_of_download(line):
+    if not SAMPLES.is_dir():
+        pytest.skip(f"The open samples are not in {SAMPLES}.")
+    for address, folder in DOWNLOADS.items():
+        line = line.replace(address, shlex.quote(str(folder)))
+    copy = 'wget() { mkdir "$2" && cp "${@:3}" "$2"; }'
+    subprocess.run(["bash", "-ec", f"{copy}; {line}"], check=True)
+
+
 def run_command(line):
     """The download and the installation use no network, and medarbor starts without a new process."""
     program, *words = shlex.split(line.partition("\n")[0], comments=True) or [":"]
     if program == "medarbor":
         cli.main([found for word in words for found in sorted(glob.glob(word)) or [word]])  # noqa: PTH207
     elif program == "wget":
-        if not MIMIC_DEMO.is_dir():
-            pytest.skip(f"The MIMIC-IV demo is not in {MIMIC_DEMO}.")
-        shutil.copytree(MIMIC_DEMO, words[words.index("-P") + 1])
+        copy_in_place_of_download(line)
     elif program == "pip":
         offline = ["--quiet", "--no-index", "--no-build-isolation", "--target", "../installed"]
         subprocess.run([sys.executable, "-m", "pip", *words, *offline], check=True)
@@ -107,8 +118,9 @@ def test_the_examples_run(page, here, capsys):
     run_page(page)
     printed = capsys.readouterr().out
     assert "shape: (0," not in printed and "Empty DataFrame" not in printed
-    if page == "first-run.md":  # its counts do not depend on a model
-        assert " ".join(blocks(page, "text")[0].split()) in " ".join(printed.split())
+    if page == "first-run.md":  # the counts of rows and labels do not depend on a model
+        for line in "".join(blocks(page, "text")[:2]).splitlines():
+            assert " ".join(line.split()) in " ".join(printed.split())
 
 
 def test_the_requests_to_the_service():
