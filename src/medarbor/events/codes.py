@@ -1,7 +1,7 @@
 """The data's distinct codes. Each is cleaned once: its kind, system and spelling, and a drug's classes."""
 
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -65,61 +65,50 @@ _CLEAN = pl.Schema(
 )
 
 
-class CodeBook:
-    def __init__(self) -> None:
-        self._codes: dict[int, _Code] = {}
+def keyed_codes(rows: pl.DataFrame) -> pl.DataFrame:
+    """Each row's written code and place, with a hash of the code as `key`, by which it is looked up later."""
+    names = [name for name in WrittenCode._fields if name in rows.columns]
+    keys = rows[names].hash_rows(seed=zlib.crc32(" ".join(names).encode())).alias("key")
+    return rows[[ORIGIN, ROW, *names]].hstack([keys])
 
-    def keys(self, rows: pl.DataFrame) -> pl.Series:
-        """A hash of each row's code, by which it is looked up once all have been cleaned."""
-        names = [name for name in WrittenCode._fields if name in rows.columns]
-        keys = rows[names].hash_rows(seed=zlib.crc32(" ".join(names).encode())).alias("key")
-        firsts, new = keys.arg_unique().to_numpy(), []
-        distinct = firsts, keys.to_numpy()[firsts], keys.unique_counts().to_numpy()
-        for first, key, count in zip(*(array.tolist() for array in distinct), strict=True):
-            if key in self._codes:
-                self._codes[key].rows += count
-            else:
-                new.append((first, key, count))
-        cells = rows[[ORIGIN, ROW, *names]][pl.Series([first for first, _, _ in new], dtype=pl.UInt32)]
-        texts = [map(text_of, cells[name]) if name in names else repeat(None) for name in WrittenCode._fields]
-        places = cells[[ORIGIN, ROW]].iter_rows(named=True)
-        for (_, key, count), written, place in zip(new, map(WrittenCode, *texts), places, strict=False):
-            self._codes[key] = _Code(written, place, count)
-        return keys
 
-    def clean(self, drug_map: DrugMap | None, options: ReadOptions, ledger: Ledger) -> CleanCodes:
-        codes = list(self._codes.values())
-        _name_systems(codes)
-        if not options.short_codes:
-            named = [(code.system, code.written.code, code.place) for code in codes]
-            check_zeros(
-                [(system, text, place) for system, text, place in named if system and text], ledger.notes
-            )
-        _spell(codes, ledger.notes)
-        choices = _choose_drugs(codes, drug_map, options, ledger)
-        table = []
-        terms: dict[tuple[str | None, ...], int] = {}
-        for key, code in self._codes.items():
-            kind, system, reason, concept = code.kind, code.system, code.reason, code.written.concept
-            if kind:
-                ledger.read_by_kind[kind] += code.rows
-            if options.record != "whole":
-                concept = None
-            elif reason == UNMAPPED and concept:
-                system = reason = None
-            if reason:
-                ledger.note_example(reason, code.written.code or code.written.alias)
-            # A drug without a class still shows when its visit was.
-            usable = code.is_drug or reason is None
-            for each in code.codes or [None]:
-                term = terms.setdefault((kind, system, each, concept), len(terms))
-                table.append((key, term, kind, reason, usable))
-        names = pl.DataFrame(
-            list(terms), dict.fromkeys(("kind", "system", "code", "concept"), pl.String), orient="row"
-        )
-        return CleanCodes(
-            pl.DataFrame(table, _CLEAN, orient="row"), names[["system", "code", "concept"]], choices
-        )
+def clean_codes(
+    tallied: pl.DataFrame, drug_map: DrugMap | None, options: ReadOptions, ledger: Ledger
+) -> CleanCodes:
+    """`tallied` has the distinct rows of `keyed_codes`, each with its `count`."""
+    cells = defaultdict(list, tallied.to_dict(as_series=False))
+    texts = [map(text_of, cells[name]) if name in cells else repeat(None) for name in WrittenCode._fields]
+    places = ({ORIGIN: origin, ROW: row} for origin, row in zip(cells[ORIGIN], cells[ROW], strict=True))
+    codes = list(map(_Code, map(WrittenCode, *texts), places, cells["count"]))
+    _name_systems(codes)
+    if not options.short_codes:
+        named = [(code.system, code.written.code, code.place) for code in codes]
+        check_zeros([(system, text, place) for system, text, place in named if system and text], ledger.notes)
+    _spell(codes, ledger.notes)
+    choices = _choose_drugs(codes, drug_map, options, ledger)
+    table = []
+    terms: dict[tuple[str | None, ...], int] = {}
+    for key, code in zip(cells["key"], codes, strict=True):
+        kind, system, reason, concept = code.kind, code.system, code.reason, code.written.concept
+        if kind:
+            ledger.read_by_kind[kind] += code.rows
+        if options.record != "whole":
+            concept = None
+        elif reason == UNMAPPED and concept:
+            system = reason = None
+        if reason:
+            ledger.note_example(reason, code.written.code or code.written.alias)
+        # A drug without a class still shows when its visit was.
+        usable = code.is_drug or reason is None
+        for each in code.codes or [None]:
+            term = terms.setdefault((kind, system, each, concept), len(terms))
+            table.append((key, term, kind, reason, usable))
+    names = pl.DataFrame(
+        list(terms), dict.fromkeys(("kind", "system", "code", "concept"), pl.String), orient="row"
+    )
+    return CleanCodes(
+        pl.DataFrame(table, _CLEAN, orient="row"), names[["system", "code", "concept"]], choices
+    )
 
 
 def _name_systems(codes: list[_Code]) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from medarbor.events import observations
-from medarbor.events.codes import CleanCodes
+from medarbor.events.codes import CleanCodes, clean_codes
 from medarbor.events.intake import Intake
 from medarbor.events.labs.mapping import LabMap
 from medarbor.events.ledger import Ledger
@@ -40,17 +40,18 @@ def decide(
     lab_map: LabMap | None,
     ledger: Ledger,
 ) -> Decisions:
-    codes = intake.code_book.clean(drug_map, options, ledger)
+    found = intake.found
+    codes = clean_codes(found.codes.total(), drug_map, options, ledger)
     labs = None
-    if intake.lab_tallies:
-        labs = observations.decide(intake.lab_tallies, raw.terms, lab_map)
+    if (results := found.results.total()).height:
+        labs = observations.decide(results, raw.terms, lab_map)
         ledger.notes += labs.notes
     from_zero = None
-    if intake.has_position_zero:
+    if found.has_position_zero:
         from_zero = kinds_counted_from_zero(intake.sharder, codes.table, ledger.notes)
     return Decisions(
         options=options,
-        clock=intake.times.settle(options.date_order, intake.tables, ledger.notes),
+        clock=found.times.settle(options.date_order, found.tables, ledger.notes),
         codes=codes,
         labs=labs,
         visits=intake.visits,

@@ -38,29 +38,28 @@ def split_by(rows: pl.DataFrame, name: str) -> dict[str, pl.DataFrame]:
 
 
 class Distinct(NamedTuple):
-    """The distinct rows of a frame, in no order: `rows[examples][places]` is the frame again."""
+    """The first of each set of equal rows, and which of these each row is: `rows[firsts][places] == rows`."""
 
-    examples: pl.Series
+    firsts: pl.Series
     places: pl.Series
 
 
 def distinct(rows: pl.DataFrame) -> Distinct:
     hashes = rows.hash_rows()
-    present = np.sort(hashes.unique().to_numpy())
-    places = places_among(present, hashes.to_numpy())
-    examples = np.empty(len(present), np.uint32)
-    examples[places] = np.arange(rows.height, dtype=np.uint32)
-    return Distinct(pl.Series(examples), pl.Series(places))
+    firsts = hashes.arg_unique()
+    each = hashes.to_numpy()
+    return Distinct(firsts, pl.Series(places_among(each.take(firsts.to_numpy()), each)))
 
 
-def places_among(ordered: NDArray[np.uint64], hashes: NDArray[np.uint64]) -> NDArray[np.uint32]:
-    """As `np.searchsorted`, but ten times as quick: a hash's first bits nearly always tell its place."""
-    bits = (8 * len(ordered)).bit_length()
-    guesses = np.zeros(2**bits, np.uint32)
-    guesses[ordered >> (64 - bits)] = np.arange(len(ordered))
+def places_among(known: NDArray[np.uint64], hashes: NDArray[np.uint64]) -> NDArray[np.uint32]:
+    """Where each hash first stands among the known. Its first bits nearly always tell, without a search."""
+    bits = (8 * len(known)).bit_length()
+    guesses = np.full(2**bits, len(known), np.uint32)
+    np.minimum.at(guesses, known >> (64 - bits), np.arange(len(known), dtype=np.uint32))
     places = guesses.take((hashes >> (64 - bits)).view(np.int64))
-    wrong = np.flatnonzero(ordered.take(places) != hashes)
-    places[wrong] = np.searchsorted(ordered, hashes[wrong])
+    if len(wrong := np.flatnonzero(known.take(places) != hashes)):
+        order = np.argsort(known, kind="stable")
+        places[wrong] = order[np.searchsorted(known[order], hashes[wrong])]
     return places
 
 
@@ -68,8 +67,8 @@ def once_each(column: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> p
     """`convert(column)`, for a function that does not mind how often a value occurs."""
     if len(column) < FEW_ROWS:
         return convert(column)
-    examples, places = distinct(column.to_frame())
-    return convert(column.gather(examples)).gather(places)
+    firsts, places = distinct(column.to_frame())
+    return convert(column.gather(firsts)).gather(places)
 
 
 def looked_up(keys: pl.DataFrame, table: pl.DataFrame, name: str) -> pl.Series:
@@ -80,8 +79,8 @@ def looked_up(keys: pl.DataFrame, table: pl.DataFrame, name: str) -> pl.Series:
 
     if keys.height < FEW_ROWS:
         return look_up(keys)
-    examples, places = distinct(keys)
-    return look_up(keys[examples]).gather(places)
+    firsts, places = distinct(keys)
+    return look_up(keys[firsts]).gather(places)
 
 
 def repeated(rows: pl.DataFrame) -> NDArray[np.uint32]:

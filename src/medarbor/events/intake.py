@@ -2,30 +2,37 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 import polars as pl
 
 from medarbor.events import observations, times
-from medarbor.events.codes import CodeBook, WrittenCode
+from medarbor.events.codes import WrittenCode, keyed_codes
+from medarbor.events.findings import Findings, Tally
 from medarbor.events.frames import filled, once_each, split_by, with_series
-from medarbor.events.labs.results import Tally
 from medarbor.events.ledger import Ledger, counts_of
 from medarbor.events.options import ReadOptions
 from medarbor.events.raw import Raw, as_flag, as_whole_number, by_distinct, cell, identifier, refuse, text_of
 from medarbor.events.schema import ALL_KINDS, ICU, IS_FACT, VISIT_KEY
 from medarbor.events.shards import Sharder
 from medarbor.events.spelling import KIND_SPELLINGS, NO_CODE, OTHER_KINDS
+from medarbor.events.times import TimeReader
 from medarbor.events.visit_words import visit_ending, visit_type
 from medarbor.events.visits import VisitFacts
 from medarbor.io.batch import ORIGIN, RowBatch
 from medarbor.io.text import ROW, column_key
+from medarbor.workers import side_by_side
 
 NOT_A_CODE = "not a diagnosis, procedure or medication, so only the whole record has it"
 NOT_A_PATIENT = "of a patient whom the source does not list"
 
 CODE = "code"
 """The `kind` of a diagnosis, procedure or medication, until its code has been cleaned."""
-_GROUPS = pl.Enum(sorted({CODE, *OTHER_KINDS.values()}))
+_KINDS = (*ALL_KINDS, CODE, "header")
+_KIND_TYPE = pl.Enum(_KINDS)
+_GROUPS = pl.Series("group", [OTHER_KINDS.get(kind, CODE) for kind in _KINDS], _KIND_TYPE)
 _IDS = (*VISIT_KEY, "part_of", "stay_id", "stay")
 # Nearly all ids are letters, hyphens and at least one digit, and need no cleaning.
 _PLAIN_ID = r"^[A-Za-z_-]*[0-9][A-Za-z0-9_-]*$"
@@ -44,167 +51,198 @@ _COLUMNS = {
 }
 
 
+class _Rules(NamedTuple):
+    is_whole: bool
+    is_event_table: bool
+    all_listed: bool
+    """Whether the source lists every visit."""
+
+    @property
+    def visits_are_rows(self) -> bool:
+        """Whether the ledger counts `visit` rows among the rows, as well as among the visits."""
+        return self.is_whole and not self.all_listed
+
+
+@dataclass
+class Found(Findings):
+    """What some batches have shown. A source is the rows of one kind in one table."""
+
+    ledger: Ledger = field(default_factory=Ledger)
+    patients: Tally = field(default_factory=partial(Tally, ("patient_id", "split")))
+    codes: Tally = field(default_factory=partial(Tally, ("key",)))
+    results: Tally = field(default_factory=partial(Tally, ("result_key", "value")))
+    times: TimeReader = field(default_factory=TimeReader)
+    kinds: dict[int, str | None] = field(default_factory=dict)
+    """The kind of each source's rows."""
+    tables: dict[int, str] = field(default_factory=dict)
+    """The table of each source, unless it says itself which of its times are dates."""
+    visit_types: set[str | None] = field(default_factory=set)
+    types_with_ends: set[str | None] = field(default_factory=set)
+    odd_types: set[str] = field(default_factory=set)
+    has_named_stays: bool = False
+    has_ends_on_codes: bool = False
+    has_position_zero: bool = False
+
+
 class Intake:
     def __init__(self, raw: Raw, options: ReadOptions, ledger: Ledger, *, is_event_table: bool) -> None:
-        self.sharder, self.code_book, self.times = Sharder(), CodeBook(), times.TimeReader()
-        self.lab_tallies: list[Tally] = []
-        self._patients = [pl.DataFrame(schema={"patient_id": pl.String})]
-        self.tables: dict[int, str] = {}
-        """The table of each source of rows, unless it says itself which of its times are dates."""
-        self.kinds: dict[int, str | None] = {}
-        """The kind of each source's rows."""
-        self.has_position_zero = False
-        self._ledger, self._is_whole, self._is_event_table = ledger, options.record == "whole", is_event_table
-        self._sources: dict[tuple[str, str | None], int] = {}
-        self._odd_types: set[str] = set()
-        self._ends_on_codes = self._untyped_have_ends = False
-        all_listed = raw.lists_visits or raw.visits is not None
-        self.visits = VisitFacts(all_listed, count_as_rows=self._is_whole and not all_listed)
+        rules = _Rules(options.record == "whole", is_event_table, raw.lists_visits or raw.visits is not None)
+        self.sharder, self.found = Sharder(), Found(ledger)
+        for parts, found in side_by_side(partial(_take_in, rules), _batches(raw)):
+            self.found.add(found)
+            for part in parts:
+                self.sharder.add(part)
+        self.kinds = self.found.kinds
+        patients = self.found.patients.total()
+        self.patients = patients if patients.height else pl.DataFrame(schema={"patient_id": pl.String})
+        """Each patient, with each split that is written for them, and where they first stood."""
+        self.visits = _visit_facts(self.found, rules)
+        if rules.is_whole:
+            ledger.notes += _notes(self.found, self.visits)
 
-        for batch in raw.events:
-            self._add(batch)
-        for batch in raw.visits or ():
-            self._add(batch.with_columns(kind=pl.lit("visit")))
-        self.patients = pl.concat(self._patients, how="diagonal_relaxed")
-        """Each patient, perhaps several times, with any split as written, and where they stood."""
-        self.visits.stays_have_ends |= self._untyped_have_ends and not self.visits.any_typed
-        ledger.notes += self._notes()
 
-    def _add(self, batch: RowBatch) -> None:
-        if batch.rows.is_empty():
-            return
-        rows = _typed(batch.located())
-        rows = self._usable(rows.hstack([by_distinct(rows["kind"], _kind_of, pl.String).alias("clean_kind")]))
-        if rows.is_empty():
-            return
-        places = rows[[name for name in ("patient_id", "split", ORIGIN, ROW) if name in rows.columns]]
-        self._patients.append(places[places[places.columns[:-2]].hash_rows().arg_unique()])
+def _batches(raw: Raw) -> Iterator[tuple[int, RowBatch]]:
+    """Each batch that has rows, after the number of its table."""
 
-        def source_of(kind: str | None) -> int:
-            source = self._sources.setdefault((batch.origin, kind), len(self._sources))
-            self.kinds[source] = kind
-            if "timed" not in rows.columns:
-                self.tables[source] = batch.origin
-            return source
+    def all_batches() -> Iterator[RowBatch]:
+        yield from raw.events
+        yield from (batch.with_columns(kind=pl.lit("visit")) for batch in raw.visits or ())
 
-        groups = by_distinct(rows["clean_kind"], lambda kind: OTHER_KINDS.get(kind or "", CODE), _GROUPS)
-        sources = by_distinct(rows["clean_kind"], source_of, pl.UInt32)
-        rows = self.times.read(rows.hstack([sources.alias("source"), groups.alias("group")]))
-        for kind, part in sorted(split_by(rows, "group").items()):
-            if kind == CODE:
-                part = self._codes(part)
-            elif kind == "observation":
-                part = self._observations(part)
-            else:
-                part = self._marks(part, kind)
-            kept = [name for name in (*_COMMON, *_COLUMNS.get(kind, ())) if name in part.columns]
-            self.sharder.add(part[kept].hstack([part["group"].alias("kind")]))
+    tables: dict[str, int] = {}
+    return ((tables.setdefault(it.origin, len(tables)), it) for it in all_batches() if it.rows.height)
 
-    def _usable(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Count the rows, and leave out those that can be of no use, so that they raise no error."""
-        kind, ledger = pl.col("clean_kind"), self._ledger
-        counts = counts_of(rows["clean_kind"])
-        reasons = []
-        if "skip" in rows.columns:
-            reasons.append(pl.col("skip"))
-        if not self._is_whole and not self.visits.all_listed:  # they still say when each visit was
-            ledger.left_out += Counter({NOT_A_CODE: counts["visit"]})
-            ledger.read += counts["visit"]
-        if not self._is_whole and counts.keys() & _NOT_OF_CODES:
-            # A reader's own facts about patients come with tables that it opens anyway, and are no loss.
-            if not self._is_event_table:
-                is_fact = IS_FACT if "system" in rows.columns else pl.lit(False)
-                rows = rows.filter(~kind.is_in(["birth", "death", "enrolment"]), ~is_fact)
-            reasons.append(pl.when(kind.is_in(_NOT_OF_CODES)).then(pl.lit(NOT_A_CODE)))
-        if rows["patient_id"].has_nulls():
-            reasons.append(pl.when(pl.col("patient_id").is_null()).then(pl.lit("no patient id")))
-        if "header" in counts:
-            reasons.append(pl.when(kind == "header").then(pl.lit("a repeated header")))
+
+def _take_in(rules: _Rules, numbered: tuple[int, RowBatch]) -> tuple[list[pl.DataFrame], Found]:
+    """A batch's usable rows, as a frame of codes and one for each other kind; and what they show."""
+    (table, batch), found, parts = numbered, Found(), []
+    rows = _typed(batch.located())
+    kinds = by_distinct(rows["kind"], _kind_of, _KIND_TYPE).alias("clean_kind")
+    rows = _usable(rows.hstack([kinds]), rules, found.ledger)
+    if rows.is_empty():
+        return [], found
+    found.patients.count(
+        rows[[name for name in ("patient_id", "split", ORIGIN, ROW) if name in rows.columns]]
+    )
+
+    kind_numbers, first_source = rows["clean_kind"].to_physical().cast(pl.UInt32), table * len(_KINDS)
+    found.kinds = dict(enumerate(_KINDS, first_source))
+    if "timed" not in rows.columns:
+        found.tables = dict.fromkeys(found.kinds, batch.origin)
+    sources = (kind_numbers + first_source).alias("source")
+    rows = found.times.read(rows.hstack([sources, _GROUPS.gather(kind_numbers)]))
+    for kind, part in sorted(split_by(rows, "group").items()):
+        if kind != CODE and (kind != "visit" or rules.visits_are_rows):
+            found.ledger.read_by_kind[kind] += part.height
+        if kind == CODE:
+            part = _codes(part, found)
+        elif kind == "observation":
+            part = observations.split_values(part)
+            found.results.count(observations.rounded_results(part))
+        elif kind == "visit":
+            part = _visits(part, found)
+        kept = [name for name in (*_COMMON, *_COLUMNS.get(kind, ())) if name in part.columns]
+        parts.append(part[kept].hstack([part["group"].alias("kind")]))
+    return parts, found
+
+
+def _usable(rows: pl.DataFrame, rules: _Rules, ledger: Ledger) -> pl.DataFrame:
+    """Count the rows, and leave out those that can be of no use, so that they raise no error."""
+    kind, counts = pl.col("clean_kind"), counts_of(rows["clean_kind"])
+    reasons = []
+    if "skip" in rows.columns:
+        reasons.append(pl.col("skip"))
+    if not rules.is_whole and not rules.all_listed:  # they still say when each visit was
+        ledger.left_out += Counter({NOT_A_CODE: counts["visit"]})
+        ledger.read += counts["visit"]
+    if not rules.is_whole and counts.keys() & _NOT_OF_CODES:
+        # A reader's own facts about patients come with tables that it opens anyway, and are no loss.
+        if not rules.is_event_table:
+            is_fact = IS_FACT if "system" in rows.columns else pl.lit(False)
+            rows = rows.filter(~kind.is_in(["birth", "death", "enrolment"]), ~is_fact)
+        reasons.append(pl.when(kind.is_in(_NOT_OF_CODES)).then(pl.lit(NOT_A_CODE)))
+    if rows["patient_id"].has_nulls():
+        reasons.append(pl.when(pl.col("patient_id").is_null()).then(pl.lit("no patient id")))
+    if "header" in counts:
+        reasons.append(pl.when(kind == "header").then(pl.lit("a repeated header")))
+    if counts.keys() - OTHER_KINDS.keys() and ("code" not in rows.columns or rows["code"].has_nulls()):
         said = [name for name in WrittenCode._fields[2:] if name in rows.columns and name != "route"]
-        is_code = ~rows["clean_kind"].is_in(list(OTHER_KINDS.values()))
-        if "code" not in rows.columns or rows["code"].filter(is_code).has_nulls():
-            is_blank = pl.all_horizontal(True, *(pl.col(name).is_null() for name in said))
-            reasons.append(pl.when(is_blank, is_code).then(pl.lit(NO_CODE)))
+        is_blank = pl.all_horizontal(True, *(pl.col(name).is_null() for name in said))
+        reasons.append(pl.when(is_blank, ~kind.is_in(list(OTHER_KINDS.values()))).then(pl.lit(NO_CODE)))
 
-        uncounted = 0 if self.visits.count_as_rows else counts["visit"]
-        ledger.read += rows.height - uncounted
-        if not reasons:
-            return rows
-        rows = rows.with_columns(reason=pl.coalesce(reasons))
-        lost = rows.filter(pl.col("reason").is_not_null())
-        for lost_kind, reason, count in lost.group_by("clean_kind", "reason").len().iter_rows():
-            if lost_kind == "visit":
-                ledger.visits["read"] += count
-            if lost_kind != "visit" or self.visits.count_as_rows:
-                ledger.left_out[reason] += count
-                ledger.read_by_kind[lost_kind] += count * (lost_kind in ALL_KINDS and reason != NOT_A_CODE)
-        return rows.filter(pl.col("reason").is_null()) if lost.height else rows
-
-    def _codes(self, rows: pl.DataFrame) -> pl.DataFrame:
-        self._ends_on_codes |= "end" in rows.columns and rows["end"].count() > 0
-        columns = [self.code_book.keys(rows)]
-        if "position" in rows.columns:
-            numbers = by_distinct(rows["position"], as_whole_number, pl.Int32)
-            lowest = numbers.min()
-            if numbers.null_count() > rows["position"].null_count() or (
-                isinstance(lowest, int) and lowest < 0
-            ):
-                refuse(
-                    rows.with_columns(pl.col("position").cast(pl.String)),
-                    cell("position").is_not_null() & (numbers < 0).fill_null(True),
-                    "the position {position!r} is not a whole number.",
-                    "Use 1 for the principal diagnosis.",
-                )
-            self.has_position_zero |= lowest == 0
-            columns.append(numbers)
-        return with_series(rows, *columns)
-
-    def _observations(self, rows: pl.DataFrame) -> pl.DataFrame:
-        self._ledger.read_by_kind["observation"] += rows.height
-        rows = observations.split_values(rows)
-        self.lab_tallies.append(observations.tally(rows))
+    ledger.read += rows.height - (0 if rules.visits_are_rows else counts["visit"])
+    if not reasons or not (why := rows.select(reason=pl.coalesce(reasons))).to_series().count():
         return rows
+    lost = why.hstack([rows["clean_kind"]]).drop_nulls()
+    for reason, lost_kind, count in lost.group_by("reason", "clean_kind").len().iter_rows():
+        if lost_kind == "visit":
+            ledger.visits["read"] += count
+        if lost_kind != "visit" or rules.visits_are_rows:
+            ledger.left_out[reason] += count
+            ledger.read_by_kind[lost_kind] += count * (lost_kind in ALL_KINDS and reason != NOT_A_CODE)
+    return rows.filter(why["reason"].is_null())
 
-    def _marks(self, rows: pl.DataFrame, kind: str) -> pl.DataFrame:
-        """Visits, births, deaths and enrolments."""
-        facts = self.visits
-        if kind != "visit" or facts.count_as_rows:
-            self._ledger.read_by_kind[kind] += rows.height
-        if kind != "visit":
-            return rows
-        written = rows["code"] if "code" in rows.columns else pl.Series([None] * rows.height, dtype=pl.String)
-        words = [by_distinct(written, self._visit_type, pl.String).alias("code")]
-        if "ending" in rows.columns:
-            words.append(by_distinct(rows["ending"], visit_ending, pl.String))
-            cause = "the ending {ending!r} is not home, transfer, interim, died or open."
-            refuse(rows, cell("ending").is_not_null() & words[-1].is_null(), cause, "Use one of those.")
-        rows = with_series(rows, *words)
-        types = set(rows["code"].unique()) - {ICU}
-        facts.any_listed |= bool(types)
-        facts.any_typed |= bool(types - {None})
-        if "stay_id" in rows.columns:
-            facts.any_in_named_stay |= rows["stay_id"].filter(rows["code"].ne_missing(ICU)).count() > 0
-        for name in {"end", "end_text"}.intersection(rows.columns):
-            ended = set(rows["code"].filter(rows[name].is_not_null()).unique())
-            facts.stays_have_ends |= bool(ended & {"inpatient", ICU})
-            self._untyped_have_ends |= None in ended
-        return rows
 
-    def _visit_type(self, name: str | None) -> str | None:
-        found = visit_type(name)
-        if name and not found:
-            self._odd_types.add(name)
-        return found
+def _codes(rows: pl.DataFrame, found: Found) -> pl.DataFrame:
+    found.has_ends_on_codes = "end" in rows.columns and rows["end"].count() > 0
+    found.codes.count(keyed := keyed_codes(rows))
+    if "position" not in rows.columns:
+        return rows.hstack([keyed["key"]])
+    numbers = by_distinct(rows["position"], as_whole_number, pl.Int32)
+    lowest = numbers.min()
+    if numbers.null_count() > rows["position"].null_count() or (isinstance(lowest, int) and lowest < 0):
+        refuse(
+            rows.with_columns(pl.col("position").cast(pl.String)),
+            cell("position").is_not_null() & (numbers < 0).fill_null(True),
+            "the position {position!r} is not a whole number.",
+            "Use 1 for the principal diagnosis.",
+        )
+    found.has_position_zero = lowest == 0
+    return with_series(rows, keyed["key"], numbers)
 
-    def _notes(self) -> Iterator[str]:
-        if self._ends_on_codes and self._is_whole and not self.visits.any_listed:
-            yield "The column end is not read on rows of codes. For a visit's end, add a row of kind visit."
-        if self._odd_types and self._is_whole:
-            fate = "are no stays" if self.visits.any_typed else "count as stays, since no visit has one"
-            yield (
-                f"Visits whose code, such as {min(self._odd_types)[:20]!r}, names no known kind of visit "
-                f"have no type, and {fate}. Write inpatient, emergency, outpatient or other."
-            )
+
+def _visits(rows: pl.DataFrame, found: Found) -> pl.DataFrame:
+    def type_of(name: str | None) -> str | None:
+        found.visit_types.add(type := visit_type(name))
+        if name and not type:
+            found.odd_types.add(name)
+        return type
+
+    written = rows["code"] if "code" in rows.columns else pl.Series([None] * rows.height, dtype=pl.String)
+    words = [by_distinct(written, type_of, pl.String).alias("code")]
+    if "ending" in rows.columns:
+        words.append(by_distinct(rows["ending"], visit_ending, pl.String))
+        cause = "the ending {ending!r} is not home, transfer, interim, died or open."
+        refuse(rows, cell("ending").is_not_null() & words[-1].is_null(), cause, "Use one of those.")
+    rows = with_series(rows, *words)
+    if "stay_id" in rows.columns:
+        found.has_named_stays = rows["stay_id"].filter(rows["code"].ne_missing(ICU)).count() > 0
+    for name in {"end", "end_text"}.intersection(rows.columns):
+        found.types_with_ends.update(rows["code"].filter(rows[name].is_not_null()).to_list())
+    return rows
+
+
+def _visit_facts(found: Found, rules: _Rules) -> VisitFacts:
+    any_typed = bool(found.visit_types - {ICU, None})
+    of_stays = {"inpatient", ICU} if any_typed else {None, ICU}
+    return VisitFacts(
+        all_listed=rules.all_listed,
+        any_listed=bool(found.visit_types - {ICU}),
+        any_typed=any_typed,
+        any_in_named_stay=found.has_named_stays,
+        stays_have_ends=bool(found.types_with_ends & of_stays),
+        count_as_rows=rules.visits_are_rows,
+    )
+
+
+def _notes(found: Found, visits: VisitFacts) -> Iterator[str]:
+    if found.has_ends_on_codes and not visits.any_listed:
+        yield "The column end is not read on rows of codes. For a visit's end, add a row of kind visit."
+    if found.odd_types:
+        fate = "are no stays" if visits.any_typed else "count as stays, since no visit has one"
+        yield (
+            f"Visits whose code, such as {min(found.odd_types)[:20]!r}, names no known kind of visit "
+            f"have no type, and {fate}. Write inpatient, emergency, outpatient or other."
+        )
 
 
 def _kind_of(written: str | None) -> str:

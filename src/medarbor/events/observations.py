@@ -1,7 +1,7 @@
 """Clean labs, vital signs and other facts: their codes, their results as numbers or words, and their units.
 
-How a result is read can depend on the other results of its test. So `tally` sums up each batch of rows,
-`decide` settles every distinct result once for the whole data, and `Labs.clean` applies that to any rows.
+How a result is read can depend on the other results of its test. So each distinct result is counted,
+`decide` settles each once for the whole data, and `Labs.clean` applies that to any rows.
 """
 
 import math
@@ -15,7 +15,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from medarbor.errors import Note, option
-from medarbor.events.frames import filled, with_series, without
+from medarbor.events.frames import filled, once_each, places_among, with_series, without
 from medarbor.events.labs.mapping import (
     BY_RUN,
     EXCLUDED,
@@ -32,7 +32,6 @@ from medarbor.events.labs.results import (
     THREE_DECIMALS,
     WRITTEN,
     Result,
-    Tally,
     distinct_results,
     read_results,
     spell_fact,
@@ -51,6 +50,8 @@ HIDDEN_AGE = 90
 SHIFTED = f"an age of about 300, which hides one over 89, read as {HIDDEN_AGE}"
 IMPOSSIBLE = "an impossible value"
 
+_VALUE = pl.col("value")
+_ROUNDED = pl.when(_VALUE.is_in(STAND_INS)).then(_VALUE).otherwise(_VALUE.round_sig_figs(2))
 _YEARS_IN = {"a": 1.0, "mo": 1 / 12, "wk": 7 / 365.25, "d": 1 / 365.25}
 
 
@@ -107,21 +108,10 @@ def split_values(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.hstack([keys.alias("result_key")])
 
 
-def tally(rows: pl.DataFrame) -> Tally:
-    """Count the rows from `split_values` that are written alike. Values are rounded, so the result is small.
-
-    | result_key | code | value | text |      | result_key | code | text |      | result_key | value | count |
-    | 7          | hr   | 101   |      |  ->  | 7          | hr   |      | and  | 7          | 100   | 2     |
-    | 7          | hr   | 104   |      |      | 3          | hr   | 98 H |      | 3          |       | 1     |
-    | 3          | hr   |       | 98 H |
-    """
-    firsts = rows[rows["result_key"].arg_unique()]
-    columns = [name for name in ("result_key", *WRITTEN) if name in rows.columns]
-    value = pl.col("value")
-    rounded = pl.when(value.is_in(STAND_INS)).then(value).otherwise(value.round_sig_figs(2))
-    engine: Any = "streaming" if rows.height > 100_000 else "in-memory"  # each is thrice as quick at its size
-    counts = rows.lazy().group_by("result_key", "value").len("count").collect(engine=engine)
-    return Tally(firsts[columns].to_dicts(), counts.group_by("result_key", rounded).agg(pl.sum("count")))
+def rounded_results(rows: pl.DataFrame) -> pl.DataFrame:
+    """The cells of rows from `split_values`, with each value at two digits, so that few rows differ."""
+    rounded = once_each(rows["value"], lambda values: values.to_frame().select(_ROUNDED).to_series())
+    return rows[[name for name in ("result_key", *WRITTEN) if name in rows.columns]].hstack([rounded])
 
 
 @dataclass(frozen=True)
@@ -146,7 +136,7 @@ class Labs:
                                                | BP diastolic | 80    |        | diastolic_... | 80         |
         """
         keys = self.decisions["key"].to_numpy()
-        places = np.searchsorted(keys, rows["result_key"].to_numpy())
+        places = places_among(keys, rows["result_key"].to_numpy())
         if (has_second := np.append(keys[1:] == keys[:-1], False)).any():
             twice = np.flatnonzero(has_second[places])
             rows, places = pl.concat([rows, rows[twice]]), np.append(places, places[twice] + 1)
@@ -236,13 +226,16 @@ def _marked(texts: pl.Series, where: NDArray[np.bool_], mark: str) -> pl.Series:
 
 
 def decide(
-    tallies: Sequence[Tally],
+    tallied: pl.DataFrame,
     terms: Callable[[pl.DataFrame], Terms] | None = None,
     lab_map: LabMap | None = None,
 ) -> Labs:
-    """Settle how each tallied result is read. `terms` gives the source's names for a table of its codes."""
+    """Settle how each distinct row of `rounded_results` is read, given its `count`.
+
+    `terms` gives the source's names for a table of its codes.
+    """
     lab_map = lab_map or LabMap()
-    results, uncoded = distinct_results(tallies)
+    results, uncoded = distinct_results(tallied)
     source = _source_terms(results, terms)
 
     def terms_of(variable: Variable) -> SourceTerms:

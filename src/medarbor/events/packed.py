@@ -42,8 +42,8 @@ class Packed:
         ids = [name for name in repeating if name in _IDS]
         for group, names in {"ids": ids, "words": [name for name in repeating if name not in ids]}.items():
             if names:
-                examples, places = distinct(rows[names])
-                texts[group] = _compressed(rows[names][examples])
+                firsts, places = distinct(rows[names])
+                texts[group] = _compressed(rows[names][firsts])
                 rows = without(rows.hstack([places.shrink_dtype().alias(group)]), *names)
         return cls(schema, rows.height, _compressed(rows if order is None else rows[order]), texts)
 

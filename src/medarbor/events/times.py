@@ -12,6 +12,7 @@ import polars as pl
 from medarbor.errors import MedarborError
 from medarbor.events import dates
 from medarbor.events.days import REST_OF_DAY, minutes
+from medarbor.events.findings import Findings
 from medarbor.events.frames import with_series, without
 from medarbor.events.ledger import Ledger
 from medarbor.events.options import DateOrder
@@ -32,7 +33,7 @@ Column = tuple[int, str]
 """A column of times in one source of rows, that is, in the rows of one kind of one table."""
 
 
-class TimeReader:
+class TimeReader(Findings):
     """Each row has the number of its `source`."""
 
     def __init__(self) -> None:

@@ -27,18 +27,18 @@ _END, _TYPE = pl.col("end"), pl.col("code")
 _GRAVEST_FIRST = _TYPE.cast(pl.Enum(VISIT_TYPES))
 
 
-@dataclass
+@dataclass(frozen=True)
 class VisitFacts:
     """What the whole data says of its visits."""
 
-    all_listed: bool = False
+    all_listed: bool
     """Whether the source lists every visit, so that an id alone makes none."""
-    any_listed: bool = False
-    any_typed: bool = False
-    any_in_named_stay: bool = False
+    any_listed: bool
+    any_typed: bool
+    any_in_named_stay: bool
     """Whether the data is a clean table, which says itself which visits are stays."""
-    stays_have_ends: bool = False
-    count_as_rows: bool = False
+    stays_have_ends: bool
+    count_as_rows: bool
     """Whether the ledger counts `visit` rows among the rows, as well as among the visits."""
 
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 import polars as pl
 
@@ -25,14 +25,6 @@ Candidates = Callable[[Variable], Sequence[LabTest]]
 _SYSTEMS = {"patient": PATIENT, "loinc": "LOINC", "httploincorg": "LOINC"}
 _SEXES = {"f": "F", "female": "F", "woman": "F", "w": "F", "m": "M", "male": "M", "man": "M"}
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
-
-
-class Tally(NamedTuple):
-    """What `observations.tally` keeps of a batch."""
-
-    written: list[dict[str, Any]]
-    """Each `result_key` with its cells."""
-    counts: pl.DataFrame
 
 
 @dataclass
@@ -74,14 +66,13 @@ class Result:
         return self.values
 
 
-def distinct_results(tallies: Sequence[Tally]) -> tuple[list[Result], list[int]]:
+def distinct_results(tallied: pl.DataFrame) -> tuple[list[Result], list[int]]:
     """Each distinct result with its system and code spelt cleanly; and the keys of those without a code."""
-    distinct = {cells["result_key"]: cells for each in tallies for cells in each.written}
-    counts = [each.counts for each in tallies]
-    if len(counts) > 1:
-        counts = [pl.concat(counts).group_by("result_key", "value").agg(pl.col("count").cast(pl.Int64).sum())]
+    distinct = {
+        cells["result_key"]: cells for cells in tallied[tallied["result_key"].arg_unique()].to_dicts()
+    }
     values: dict[int, Counter[Any]] = defaultdict(Counter)
-    for key, value, count in (row for each in counts for row in each.iter_rows()):
+    for key, value, count in tallied[["result_key", "value", "count"]].iter_rows():
         values[key][value] = count
 
     spellings: dict[str, str] = {}
