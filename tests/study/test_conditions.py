@@ -57,6 +57,7 @@ def test_history_is_unbroken_enrolment_where_the_data_states_it():
         enrolled("broken", "2020-02-01"),
         enrolled("whole", "2018-01-01", "2019-12-31"),
         enrolled("whole", "2020-01-01"),
+        enrolled("unstated", "2020-06-01"),
         LATER,
     )
     assert set(labelled(rows, "readmission", "discharge", "30d", min_history="1y")) == {"whole", "unstated"}

@@ -36,7 +36,7 @@ def test_the_censored_stay_for_as_long_as_they_were_followed():
         "d": [(0, 10, 2)],
         "e": [(None, 5, 0)],
         "f": [spared],
-        "g": [(None, 0, 0)],
+        "g": [spared],
         "h": [spared],
     }
     assert labelled(rows, *BACK, follow_up_until="2020-02-04")["c"] == [1, None]
@@ -45,6 +45,33 @@ def test_the_censored_stay_for_as_long_as_they_were_followed():
 def test_the_label_is_for_the_longest_span():
     rows = (stay("a", "2020-01-01", "2020-01-05"), "a,,2021-01-05,death", LATER)
     assert answered(rows, "death", "discharge", ["2y", "30d"]) == {"a": [(1, 366, 1)]}
+
+
+@pytest.mark.parametrize(
+    ("others", "expected"),
+    [(1, {"later": [(0, 30, 0)], "leaves": [(None, 20, 0)], "never": [(0, 30, 0)]}), (60, {})],
+    ids=["some are enrolled", "nearly all are"],
+)
+def test_who_enrols_later_is_asked_like_one_who_never_does(others, expected):
+    rows = (
+        *(enrolled(f"p{number}", "2019-01-01") for number in range(others)),
+        *(stay(patient, "2020-01-01", "2020-01-05") for patient in ("later", "leaves", "never")),
+        enrolled("later", "2021-01-01"),
+        enrolled("leaves", "2020-02-05", "2020-02-21"),
+        "unseen,,1950-01-01,birth",
+        enrolled("unseen", "2021-01-01"),
+        "p0,,2030-01-01,death",
+    )
+    found = answered(rows, "death", "2020-02-01", "30d")
+    assert {patient: each for patient, each in found.items() if not patient.startswith("p")} == expected
+
+
+def test_a_later_period_does_not_decide_who_is_asked_where_periods_only_mark_contacts():
+    rows = [enrolled(f"p{day}", "2020-01-01", f"2020-01-0{day}") for day in range(2, 7)]
+    rows += [stay(f"p{day}", "2020-01-01", f"2020-01-0{day}") for day in range(2, 7)]
+    rows += [enrolled("p2", "2022-01-01", "2022-01-05"), stay("p2", "2022-01-01", "2022-01-05")]
+    found = labelled([*rows, "z,,2030-01-01,death"], "death", "2021-01-01", "30d")
+    assert found == {f"p{day}": [0] for day in range(2, 7)}
 
 
 def test_follow_up_ends_no_later_than_the_data():

@@ -124,10 +124,10 @@ def _with_age(questions: pl.DataFrame, times: PatientTimes) -> pl.DataFrame:
 
 
 def _by_history(asked: Questions, times: PatientTimes, history: Span) -> Questions:
-    """History is unbroken enrolment for a patient who has any, and otherwise runs from the first care."""
+    """History is unbroken enrolment for a patient who has had any, or else runs from the first care."""
     rows = nearest(times.with_patient(asked.rows, "care_known", "care_time"), times.periods, "since")
     began = (
-        pl.when(pl.col(PATIENT).is_in(times.periods[PATIENT].implode()))
+        pl.when(pl.col("since").is_not_null())
         .then(pl.when(pl.col("until") >= _TIME).then("since"))
         .when(pl.col("care_known") <= _TIME)
         .then("care_time")

@@ -13,7 +13,7 @@ from medarbor.study.attrition import Reach
 from medarbor.study.definition import Study
 from medarbor.study.language import DEATH
 from medarbor.study.spans import Span, for_patient, require_real_dates
-from medarbor.study.survey import Survey
+from medarbor.study.survey import Enrolled, Survey
 from medarbor.study.times import NEVER, PATIENT, PatientTimes, nearest
 
 log = logging.getLogger("medarbor")
@@ -34,6 +34,7 @@ class FollowUp:
     study: Study
     last_day: date | None
     """The data's end, where its dates are real."""
+    enrolled: Enrolled
     periods_say_who_left: bool
 
     @classmethod
@@ -49,7 +50,7 @@ class FollowUp:
                 "or give a label table.",
             )
         last_day = survey.last_day if calendar == "real" else None
-        return cls(study, last_day, study.ends_with_the_stay or survey.periods_say_who_left)
+        return cls(study, last_day, survey.enrolled, survey.periods_say_who_left)
 
     @property
     def _data_end(self) -> pl.Expr:
@@ -60,7 +61,7 @@ class FollowUp:
 
         `promised_until` is the same, had the data not ended first.
         """
-        study, rows = self.study, times.with_patient(questions, "last")
+        study, rows = self.study, times.with_patient(questions, "last", "care_known")
         stated = for_patient(study.followed_to) if study.followed_to else None
         if study.ends_with_the_stay:
             # A stay is followed to its end, and an open one for as long as the data runs.
@@ -86,22 +87,28 @@ class FollowUp:
 
     def _with_periods(self, rows: pl.DataFrame, times: PatientTimes) -> pl.DataFrame:
         """`period_end`: of the follow-up that the patient's latest stay promises, or else of their enrolment,
-        or else of the data."""
+        or else of the data.
+
+        Who is not yet enrolled is treated like one who never will be, or their future would decide.
+        """
         unstated = self._data_end
         if not self.last_day:
             discharge = pl.when(_STAY_END < NEVER).then(_STAY_END)
             unstated = AFTER_A_STAY.after(pl.max_horizontal(_TIME, discharge))
-        is_open = pl.col("until") == NEVER
-        if not self.periods_say_who_left:
-            is_open |= pl.col(PATIENT).is_last_distinct()
-        periods = times.periods.select(PATIENT, "since", "until", is_open=is_open)
-        rows = nearest(rows, periods, "since")
+        rows = nearest(rows, times.periods.select(PATIENT, "since", "until"), "since")
         rows = nearest(
             rows, times.stay_periods.rename({"since": "stay_since", "until": "stay_until"}), "stay_since"
         )
-        has_periods = pl.col(PATIENT).is_in(periods[PATIENT].implode())
-        enrolled_until = pl.when(~has_periods | pl.col("is_open")).then(unstated).otherwise("until")
-        period_end = pl.coalesce("stay_until", enrolled_until)
+        until = pl.col("until")
+        if self.enrolled == "some":  # from the first care, as if the first period had begun then
+            firsts = times.periods.group_by(PATIENT).agg(first_until=until.first())
+            rows = rows.join(firsts, on=PATIENT, how="left", maintain_order="left")
+            has_had_care = pl.col("care_known") <= _TIME
+            until = until.fill_null(pl.when(has_had_care).then(pl.col("first_until").fill_null(NEVER)))
+        elif self.enrolled == "none":
+            until = until.fill_null(NEVER)
+        is_open = until == NEVER if self.periods_say_who_left else until.is_not_null()
+        period_end = pl.coalesce("stay_until", pl.when(is_open).then(unstated).otherwise(until))
         if not self.last_day:
             period_end = pl.when(_STAY_END == NEVER).then(self._data_end).otherwise(period_end)
         return rows.with_columns(period_end=period_end)
@@ -151,8 +158,11 @@ def cautions(study: Study, survey: Survey) -> list[str]:
         if not survey.periods_say_who_left:
             cause = "Enrolment ends a fixed time after the last contact, so it does not say who left."
             found.append(f"{cause} Everyone is {assumed}")
+        elif unlisted.any() and survey.enrolled == "all":
+            found.append("A few patients have no enrolment, and so are never followed.")
         elif unlisted.any():
-            found.append(usual if unlisted.all() else f"Some patients have no enrolment. They are {assumed}")
+            some = f"Some patients have no enrolment. They, and those not yet enrolled, are {assumed}"
+            found.append(usual if unlisted.all() else some)
     in_stay = patients["died_in_stay"].drop_nulls()
     if DEATH in study.outcomes and (~in_stay).sum() < _FEW_DEATHS * len(in_stay):
         found.append(

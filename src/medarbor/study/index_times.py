@@ -185,7 +185,8 @@ class Schedule:
         else:
             opens = pl.col("care_known")
             closes = enrolled_to.fill_null(pl.col("last").dt.offset_by(str(AFTER_A_STAY)))
-        start = pl.max_horizontal("first", "enrolled_since", opens)
+        followed_from = {"none": "first", "some": "care_known", "all": "enrolled_since"}[survey.enrolled]
+        start = pl.max_horizontal("first", followed_from, opens)
         if until := study.followed_to:
             start, closes = pl.max_horizontal("first", opens), pl.lit(until)
         start, stop = start.dt.epoch("us"), pl.min_horizontal(closes, "died").dt.epoch("us")

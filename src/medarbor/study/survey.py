@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cached_property, partial
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import polars as pl
 
@@ -20,10 +20,13 @@ _USUAL_PATIENTS = 20
 _NO_DATA_HAS_A_GAP_OF = timedelta(days=50 * 365)
 _LONG_GAP = timedelta(days=15 * 365)
 """Fewer patients than twenty say little, so among them a date is mistyped only beyond this."""
-_NEARLY_ALL = 0.8
+_NEARLY_ALL, _FEW = 0.8, 0.05
 _KIND = pl.col("kind")
 _IS_CODE_OR_TEST = _KIND.is_in([*KINDS, "observation"])
 _CODE_KEY = ["kind", "system", "code", "concept", "test", "unit"]
+
+
+Enrolled = Literal["none", "some", "all"]
 
 
 class _Found(NamedTuple):
@@ -89,6 +92,14 @@ class Survey:
         last = _last_usual(starts.top_k(3 * _USUAL_PATIENTS).sort(descending=True).to_list(), len(starts))
         ends = pl.concat([self.patients["last_contact"], self.patients["enrolled_to"]])
         return max([last, *ends.filter(ends <= last + _SOON).top_k(1)])
+
+    @cached_property
+    def enrolled(self) -> Enrolled:
+        """How many of the patients have any enrolment. "All" allows for a few strays."""
+        missing = self.patients["enrolled_to"].null_count()
+        if missing == self.patients.height:
+            return "none"
+        return "all" if missing < _FEW * self.patients.height else "some"
 
     @cached_property
     def periods_say_who_left(self) -> bool:
