@@ -1,5 +1,6 @@
 """Generated files of a given size. They have real codes and a skewed use of them, and mean nothing."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -83,3 +84,22 @@ def repeated_demo(demo: str, folder: str, times: int) -> None:
         with Path(folder, f"{name}.csv").open("wb") as file:
             for copy in range(times):
                 table.with_columns(ids + copy * 10**6).write_csv(file, include_header=not copy)
+
+
+def repeated_meds(demo: str, folder: str, times: int) -> None:
+    """A MEDS data set so many times over, each copy in files and with ids of its own."""
+    Path(folder, "metadata").mkdir(parents=True)
+    for name in ("codes.parquet", "dataset.json"):
+        shutil.copyfile(Path(demo, "metadata", name), Path(folder, "metadata", name))
+
+    def copies(path: Path) -> list[pl.DataFrame]:
+        table = pl.read_parquet(path)
+        return [table.with_columns(pl.col("subject_id") + copy * 10**8) for copy in range(times)]
+
+    splits = Path("metadata", "subject_splits.parquet")
+    pl.concat(copies(demo / splits)).write_parquet(folder / splits)
+    for shard in Path(demo, "data").rglob("*.parquet"):
+        part = folder / shard.parent.relative_to(demo)
+        part.mkdir(parents=True, exist_ok=True)
+        for copy, table in enumerate(copies(shard)):
+            table.write_parquet(part / f"{shard.stem}-{copy}.parquet")
