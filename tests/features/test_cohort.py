@@ -79,8 +79,8 @@ def test_a_cohort_is_the_same_from_parts_as_from_the_whole_table():
     parts = events.with_columns(part=pl.col("patient_id").rle_id() // 4).partition_by(
         "part", include_key=False
     )
-    whole, joined = Cohort.from_events(events), Cohort.from_shards(parts)
+    whole, joined = Cohort.from_events(events), Cohort.join(map(Cohort.from_events, parts))
     assert joined.nodes == whole.nodes
     assert joined.signatures.tolist() == whole.signatures.tolist()
     assert joined.counts("diagnosis") == cohort_of(medarbor.read(synthetic_record(9))).counts("diagnosis")
-    np.testing.assert_equal(joined.record.columns, whole.record.columns)
+    np.testing.assert_equal(dict(joined.record.columns), whole.record.columns)

@@ -1,10 +1,11 @@
 """Some patients, with their rows, their visits and the questions that are asked about them."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -16,6 +17,11 @@ from medarbor.features.ragged import Codes, Flags, Ints, PatientRows, offsets_of
 from medarbor.features.record import DAY, Record
 
 _NEVER = np.iinfo(np.int64).max
+
+
+class Identities(NamedTuple):
+    signatures: Hashes
+    first_times: Ints
 
 
 @dataclass(frozen=True)
@@ -32,30 +38,43 @@ class Cohort:
     questions: PatientRows
     """Each has its index `time`, and whatever its task needs to answer it. A question about a visit has that
     visit's number among the patient's, as `visit`."""
+    as_read: Identities | None = None
+    """Set by `pinned`."""
 
     @staticmethod
-    def from_shards(shards: Iterable[pl.DataFrame]) -> "Cohort":
-        """The patients of an event table, with no questions yet."""
-        cohorts = [Cohort.from_events(shard) for shard in shards]
-        if len(cohorts) == 1:
-            return cohorts[0]
+    def join(cohorts: Iterable["Cohort"]) -> "Cohort":
+        """All their patients, in order. Their rows go to a store as they come, unless there is only one."""
+        first_two = list(islice(cohorts := iter(cohorts), 2))
+        if len(first_two) == 1:
+            return first_two[0]
+        parts: list[Cohort] = []
+
+        def records() -> Iterator[Record]:
+            for cohort in chain(first_two, cohorts):
+                parts.append(replace(cohort, record=Record.empty()))
+                yield cohort.record
 
         def joined(name: str) -> NDArray[Any]:
-            return np.concatenate([getattr(cohort, name) for cohort in cohorts])
+            return np.concatenate([getattr(part, name) for part in parts])
 
+        record = Record.join(records())
+        pinned = [part.as_read for part in parts if part.as_read]
         return Cohort(
             joined("patient_ids"),
             joined("splits"),
             offsets_of(joined("lengths")),
             joined("visit_ids"),
             joined("times"),
-            Record.join([cohort.record for cohort in cohorts]),
-            _no_questions(sum(map(len, cohorts))),
+            record,
+            PatientRows.stack([part.questions for part in parts]),
+            Identities(*map(np.concatenate, zip(*pinned, strict=True)))
+            if len(pinned) == len(parts)
+            else None,
         )
 
     @staticmethod
     def from_events(events: pl.DataFrame) -> "Cohort":
-        """The same for one shard, in whatever order its rows are."""
+        """The patients of one shard, in whatever order its rows are, with no questions yet."""
         _, firsts, owners = np.unique(
             events["patient_id"].hash().to_numpy(), return_index=True, return_inverse=True
         )
@@ -94,6 +113,19 @@ class Cohort:
         columns = {c.name: c.to_physical().to_numpy() for c in table.drop("patient_id", "owner")}
         return replace(self, questions=PatientRows(offsets, columns))
 
+    def pinned(self) -> "Cohort":
+        """The same, with `signatures` and `first_times` worked out once. They then outlast its rows."""
+        return replace(self, as_read=Identities(self.signatures, self.first_times))
+
+    def pieces(self) -> Iterator["Cohort"]:
+        """All patients in order, as many at a time as have their rows in memory."""
+        if self.record.stored is None:
+            yield self
+            return
+        for patients in self.record.patients_by_piece():
+            piece = self.take(patients)
+            yield replace(piece, record=piece.record.in_memory())
+
     def __len__(self) -> int:
         return len(self.patient_ids)
 
@@ -118,6 +150,9 @@ class Cohort:
     @cached_property
     def codes(self) -> dict[Kind, Codes]:
         """The record as the papers see it: for each kind, every visit's set of codes."""
+        if self.record.stored is not None:
+            pieces = [piece.codes for piece in self.pieces()]
+            return {kind: Codes.stack([piece.pop(kind) for piece in pieces]) for kind in KINDS}
         record, visits, codes = self.record, self.visits_of(self.record), {}
         for place, kind in enumerate(KINDS):
             rows = np.flatnonzero((record["kind"] == place) & (visits >= 0))
@@ -129,6 +164,10 @@ class Cohort:
     @cached_property
     def first_times(self) -> Ints:
         """When each patient was first seen: at a visit or, with none, by a first row after the birth."""
+        if self.as_read:
+            return self.as_read.first_times
+        if self.record.stored is not None:
+            return np.concatenate([piece.first_times for piece in self.pieces()])
         times: Ints = np.append(self.times, _NEVER)[np.where(self.lengths > 0, self.offsets[:-1], -1)]
         if not self.lengths.all():
             is_fact = np.array([node.startswith("PATIENT:") for node in self.nodes], bool)
@@ -149,7 +188,12 @@ class Cohort:
             self.times[visits],
             self.record.take(patients),
             self.questions.take(patients),
+            self.as_read and Identities(self.signatures[patients], self.first_times[patients]),
         )
+
+    def among(self, patient_ids: Container[str]) -> Flags:
+        """For each patient, whether they have one of some ids."""
+        return np.array([patient in patient_ids for patient in self.patient_ids], bool)
 
     def where(self, keep: Flags) -> "Cohort":
         """Only some of the patients."""
@@ -186,8 +230,11 @@ class Cohort:
 
     def before(self, time: int) -> "Cohort":
         """The visits, rows and questions before a time, and the patients who were first seen before it."""
+        if self.record.stored is not None:
+            return Cohort.join(piece.before(time) for piece in self.pieces())
         earlier = replace(
             self,
+            as_read=None,
             record=self.record.where(self.record["known"] < time),
             questions=_answered_before(self.questions, time),
         )
@@ -196,7 +243,7 @@ class Cohort:
     def recode(self, change: Callable[[str], Sequence[str]]) -> "Cohort":
         """As models read it. See `Record.recode`."""
         record = self.record.recode(change)
-        return self if record is self.record else replace(self, record=record)
+        return self if record is self.record else replace(self, record=record, as_read=None)
 
     def counts(self, kind: Kind) -> dict[str, int]:
         """In how many visits each code of a kind is recorded."""
@@ -207,6 +254,10 @@ class Cohort:
     def signatures(self) -> Hashes:
         """A hash of each patient's record, without their id. Stored runs find their data by it."""
         record = self.record
+        if self.as_read:
+            return self.as_read.signatures
+        if record.stored is not None:
+            return np.concatenate([piece.signatures for piece in self.pieces()])
         signatures = sums(self.visit_hashes(positions=True), self.offsets)
         if not record.is_code.all():
             rows = hash_texts(self.nodes)[record["node"]] << np.uint64(32)

@@ -33,9 +33,11 @@ def rare_text(records: Iterable[Record], hierarchy: Ontology | None) -> set[str]
     patients: dict[str, int] = {}
     for record in records:
         is_text = np.array([is_free_text(node, hierarchy) for node in record.nodes], bool)
-        for i in record.used(record["kind"] == OBSERVATION).tolist():
+        for i in record.nodes_of(["observation"]).tolist():
             is_text[i] |= not record.nodes[i].startswith(("LOINC:", "TEST:", AGE, FEMALE, MALE))
-        counts = record.patient_counts(is_text[record["node"]] & (record["kind"] <= OBSERVATION))
+        counts = np.zeros(len(is_text), np.int64)
+        for piece in record.pieces() if is_text.any() else ():
+            counts += piece.patient_counts(is_text[piece["node"]] & (piece["kind"] <= OBSERVATION))
         for i in np.flatnonzero(counts).tolist():
             patients[record.nodes[i]] = max(patients.get(record.nodes[i], 0), int(counts[i]))
     return {node for node, count in patients.items() if count < MIN_PATIENTS}
@@ -43,7 +45,7 @@ def rare_text(records: Iterable[Record], hierarchy: Ontology | None) -> set[str]
 
 def shared_variables(record: Record) -> set[str]:
     """The source's own variables that enough patients have, without any result in words."""
-    counts = record.patient_counts(record["kind"] == OBSERVATION)
+    counts = sum(piece.patient_counts(piece["kind"] == OBSERVATION) for piece in record.pieces())
     return {record.nodes[i].partition("=")[0] for i in np.flatnonzero(counts >= MIN_PATIENTS)}
 
 

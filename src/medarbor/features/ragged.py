@@ -95,6 +95,15 @@ class Codes(Ragged):
         rows, values = pairs >> bits, pairs & (1 << bits) - 1
         return Codes(values, offsets_of(np.bincount(rows, minlength=size)), keys[first].astype(np.uint8))
 
+    @staticmethod
+    def stack(parts: Sequence["Codes"]) -> "Codes":
+        """The sets of all the parts, one part after another."""
+        return Codes(
+            np.concatenate([part.values for part in parts]),
+            offsets_of(np.concatenate([part.lengths for part in parts])),
+            np.concatenate([part.positions for part in parts]),
+        )
+
     def take(self, rows: Ints) -> "Codes":
         """The given rows; row -1 is the empty set."""
         lengths = np.where(rows < 0, 0, self.lengths[rows])
@@ -122,6 +131,12 @@ class PatientRows:
 
     offsets: Ints
     columns: dict[str, NDArray[Any]]
+
+    @staticmethod
+    def stack(parts: Sequence["PatientRows"]) -> "PatientRows":
+        """The patients of all the parts, one part after another."""
+        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0].columns}
+        return PatientRows(offsets_of(np.concatenate([part.lengths for part in parts])), columns)
 
     def __getitem__(self, column: str) -> NDArray[Any]:
         return self.columns[column]

@@ -1,10 +1,10 @@
 """Each patient's rows as numbers, in the order in which they became known."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from medarbor.events.schema import ICU, KINDS
 from medarbor.features.ragged import UNRANKED, Flags, Ints, PatientRows, Ragged, offsets_of
+from medarbor.features.row_store import Columns, RowStore, StoredColumns
 from medarbor.terminology.labs import show_unit, test_of_node
 from medarbor.terminology.labs.table import TEST, UNIT_MARK
 
@@ -26,6 +27,20 @@ NO_TIME = np.iinfo(np.int64).min
 _COPY = -1
 """The `test_node` of a result that the record already has under another code."""
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
+PIECE_ROWS = 500_000
+"""About how many of a stored record's rows are in memory at once, in going over them all."""
+_TESTS = {"test_node": "node", "test_value": "value"}
+"""These columns, with what stands for each where a record has no known test."""
+_ROW = np.dtype(
+    [
+        *((name, np.int64) for name in ("known", "time")),
+        *((name, np.int32) for name in ("node", "test_node", "visit")),
+        *((name, np.float32) for name in ("value", "test_value")),
+        ("kind", np.int8),
+        ("position", np.uint8),
+        ("own_time", np.bool_),
+    ]
+)
 
 
 def split_unit(node: str) -> tuple[str, str | None]:
@@ -94,6 +109,9 @@ class Record(PatientRows):
 
     A visit's end is a row of its own, `VISIT:discharge`, with the stay's days as its value, so that it is
     known only once it has come.
+
+    The record of many shards keeps its rows in a store, and reads them when a column is asked for. To bound
+    the memory, `take` some patients first, or go over its `pieces`. Its own methods do that.
     """
 
     nodes: tuple[str, ...]
@@ -147,26 +165,72 @@ class Record(PatientRows):
     @staticmethod
     def empty() -> "Record":
         """One patient with no rows."""
-        types = {"own_time": bool, "value": np.float32, "position": np.uint8}
-        names = ("known", "time", "kind", "node", "visit", *types)
-        return Record(np.zeros(2, np.int64), {name: np.zeros(0, types.get(name, int)) for name in names}, ())
+        columns = {name: np.zeros(0, _ROW[name]) for name in _ROW.names or () if name not in _TESTS}
+        return Record(np.zeros(2, np.int64), columns, ())
 
     @staticmethod
-    def join(records: Sequence["Record"]) -> "Record":
-        """All their patients, in order. They are emptied a column at a time, so memory is not held twice."""
-        nodes = sorted(set().union(*(record.nodes for record in records)))
-        index = {node: i for i, node in enumerate(nodes)}
-        has_tests = any("test_node" in record.columns for record in records)
-        for record in records:
-            renumbered = np.array([*(index[node] for node in record.nodes), _COPY], np.int32)
-            if has_tests:
-                record.columns["test_node"] = renumbered[record.columns.get("test_node", record["node"])]
-                record.columns.setdefault("test_value", record["value"])
-            record.columns["node"] = renumbered[record["node"]]
-        names = list(records[0].columns)
-        columns = {name: np.concatenate([record.columns.pop(name) for record in records]) for name in names}
-        lengths = np.concatenate([record.lengths for record in records])
-        return Record(offsets_of(lengths), columns, tuple(nodes))
+    def join(records: Iterable["Record"]) -> "Record":
+        """All their patients, in order, in a store. Only one of the records need be in memory at a time."""
+        store, has_tests = RowStore(_ROW), False
+        numbers: dict[str, int] = {}  # in the order of their coming, until all are known and can be sorted
+        lengths = [np.zeros(0, np.int64)]
+        for piece in (piece for record in records for piece in record.pieces()):
+            stored = np.array([*(numbers.setdefault(node, len(numbers)) for node in piece.nodes), _COPY])
+            columns = {name: piece[plain] for name, plain in _TESTS.items()} | piece.columns
+            store.append(columns | {name: stored[columns[name]] for name in ("node", "test_node")})
+            lengths.append(piece.lengths)
+            has_tests |= "test_node" in piece.columns
+        nodes = tuple(sorted(numbers))
+        places = np.append(np.argsort([numbers[node] for node in nodes]), _COPY).astype(np.int32)
+        offsets = offsets_of(np.concatenate(lengths))
+        names = tuple(name for name in _ROW.names or () if has_tests or name not in _TESTS)
+        renumbered = {"node": places, "test_node": places}
+        rows = StoredColumns(store, offsets[:-1], np.diff(offsets), names, renumbered)
+        return Record(offsets, cast(Columns, rows), nodes)
+
+    @property
+    def stored(self) -> StoredColumns | None:
+        return self.columns if isinstance(self.columns, StoredColumns) else None
+
+    def take(self, patients: Ints) -> Self:
+        if self.stored is None:
+            return super().take(patients)
+        rows = self.stored.take(patients)
+        return replace(self, offsets=offsets_of(rows.lengths), columns=cast(Columns, rows))
+
+    def in_memory(self) -> Self:
+        return self if self.stored is None else replace(self, columns=self.stored.read())
+
+    def patients_by_piece(self) -> list[Ints]:
+        """All patients in order, in runs whose rows fit in memory."""
+        patients = np.arange(len(self.lengths))
+        if self.stored is None:
+            return [patients]
+        return np.split(patients, np.flatnonzero(np.diff(self.offsets[:-1] // PIECE_ROWS)) + 1)
+
+    def pieces(self) -> Iterator[Self]:
+        """The records of those runs, in memory."""
+        if self.stored is None:
+            return iter([self])
+        return (self.take(patients).in_memory() for patients in self.patients_by_piece())
+
+    def by_piece(self, change: Callable[["Record"], "Record"]) -> "Record":
+        """What a change that treats each patient apart makes of the record."""
+        return change(self) if self.stored is None else Record.join(map(change, self.pieces()))
+
+    @cached_property
+    def tally(self) -> Ints:
+        """`ROW_KINDS` by `nodes`, and by whether a row lacks or has a value: the number of rows."""
+        shape = len(ROW_KINDS), len(self.nodes), 2
+        counts = np.zeros(np.prod(shape), np.int64)
+        for piece in self.pieces():
+            cells = piece["kind"].astype(np.int64) * len(self.nodes) + piece["node"]
+            counts += np.bincount(2 * cells + ~np.isnan(piece["value"]), minlength=len(counts))
+        return counts.reshape(shape)
+
+    def nodes_of(self, kinds: Collection[str]) -> Ints:
+        """The distinct nodes of some kinds of row, as places in `nodes`."""
+        return np.flatnonzero(self.tally[[kind in kinds for kind in ROW_KINDS]].sum((0, 2)))
 
     @cached_property
     def is_code(self) -> Flags:
@@ -177,8 +241,11 @@ class Record(PatientRows):
 
     def of_kinds(self, kinds: Collection[str]) -> "Record":
         """The same patients with only some kinds of row."""
-        keep = self.is_of(kinds)
-        return self if keep.all() else self.where(keep)
+        if not len(self.nodes_of(set(ROW_KINDS).difference(kinds))):
+            return self
+        if not len(self.nodes_of(kinds)):
+            return replace(Record.empty(), offsets=np.zeros_like(self.offsets), nodes=self.nodes)
+        return self.by_piece(lambda piece: piece.where(piece.is_of(kinds)))
 
     def used(self, rows: Flags | slice = slice(None)) -> Ints:
         """The distinct nodes of some rows, as places in `nodes`."""
@@ -186,28 +253,39 @@ class Record(PatientRows):
 
     def without_tests(self) -> "Record":
         """The same rows, which `recode` then leaves in the source's own variables and units."""
-        return replace(self, columns={name: it for name, it in self.columns.items() if "test" not in name})
+        names = tuple(name for name in self.columns if name not in _TESTS)
+        if self.stored is not None:
+            return replace(self, columns=cast(Columns, replace(self.stored, names=names)))
+        return replace(self, columns={name: self[name] for name in names})
 
     def recode(self, change: Callable[[str], Sequence[str]]) -> "Record":
         """As models read it: a known test in its usual unit, and a code as `change` gives it."""
-        if "test_node" in self.columns:
-            as_tests = self.columns | {"node": self["test_node"], "value": self["test_value"]}
-            record, is_copy = replace(self, columns=as_tests).without_tests(), self["test_node"] == _COPY
-            return (record.where(~is_copy) if is_copy.any() else record).recode(change)
         changed: list[tuple[str, ...]] = [(node,) for node in self.nodes]
-        for i in self.used(self.is_code).tolist():
+        for i in self.nodes_of(KINDS).tolist():
             changed[i] = tuple(change(self.nodes[i]))
         if all(new == (old,) for new, old in zip(changed, self.nodes, strict=True)):
-            return self
+            return self.by_piece(Record._as_tests) if "test_node" in self.columns else self
         nodes = tuple(sorted({node for new in changed for node in new}))
         index = {node: i for i, node in enumerate(nodes)}
-        new = Ragged.from_lists([index[node] for node in each] for each in changed).take(self["node"])
+        table = Ragged.from_lists([index[node] for node in each] for each in changed)
+        return self.by_piece(lambda piece: piece._as_tests()._renumbered(table, nodes))
+
+    def _as_tests(self) -> "Record":
+        if "test_node" not in self.columns:
+            return self
+        as_tests = self.columns | {plain: self[name] for name, plain in _TESTS.items()}
+        record, is_copy = replace(self, columns=as_tests).without_tests(), self["test_node"] == _COPY
+        return record.where(~is_copy) if is_copy.any() else record
+
+    def _renumbered(self, table: Ragged, nodes: tuple[str, ...]) -> "Record":
+        """Each row once for each of the new `nodes` that its own has in the table."""
+        new = table.take(self["node"])
         spread = self.at(new.offsets[self.offsets], new.rows)
         return replace(spread, columns=spread.columns | {"node": new.values.astype(np.int32)}, nodes=nodes)
 
-    def counts(self) -> dict[str, int]:
-        """In how many rows each variable is recorded."""
-        counts = np.bincount(self["node"][self["kind"] != BIRTH], minlength=len(self.nodes))
+    def counts(self, kinds: Collection[str] = ROW_KINDS) -> dict[str, int]:
+        """In how many rows of some kinds each variable is recorded."""
+        counts = self.tally[[kind in kinds and kind != "birth" for kind in ROW_KINDS]].sum((0, 2))
         return {self.nodes[i]: int(counts[i]) for i in np.flatnonzero(counts)}
 
     def patient_counts(self, rows: Flags) -> Ints:

@@ -102,7 +102,7 @@ class ArborEncoder(Network):
     def prepare(self, train: Examples, validation: Examples) -> None:
         self.encoder.reader.fit(train.batch)
         if self.pretraining:
-            self.pretraining.start(self.encoder, len(train.batch.record.lengths))
+            self.pretraining.start(self.encoder, len(train.batch.all_rows.lengths))
 
     def pretraining_loss(self, batch: Batch) -> Tensor:
         assert self.pretraining

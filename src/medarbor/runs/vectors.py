@@ -45,7 +45,7 @@ def patient_vectors(
     data = trained.read(source, reading, replace(study, labels=None, at=END), "predict")
     asking = to_predict(Study().for_prediction(study), data.events, table)
     rows = asking.over(data.events).rows.select("patient_id", "time")
-    everyone = trained.conventions.cohort(Cohort.from_shards(data.events.shards()), data.events)
+    everyone = trained.conventions.cohort(Cohort.join(data.events.map(Cohort.from_events)), data.events)
     questions = everyone.with_questions(rows).questions
     copies = everyone.take(questions.owners)
     rows = pl.DataFrame({"patient_id": copies.patient_ids, "time": questions["time"]}, rows.schema)

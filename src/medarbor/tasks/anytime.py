@@ -1,6 +1,7 @@
 """What the outcome and onset tasks share: they may ask about a patient at any moment."""
 
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import polars as pl
@@ -11,10 +12,10 @@ from medarbor.events.table import Events
 from medarbor.features.cohort import Cohort
 from medarbor.features.record import ROW_KINDS
 from medarbor.options import CohortOptions, QuestionOptions
-from medarbor.study.attrition import Questions
+from medarbor.study.attrition import Counts, Step
 from medarbor.study.definition import Study
-from medarbor.study.questions import to_predict
-from medarbor.tasks.base import Purpose, StudyCohort, Task
+from medarbor.study.questions import Asking, to_predict
+from medarbor.tasks.base import CohortBuilder, Purpose, Task
 
 
 class AnytimeTask(Task):
@@ -39,22 +40,54 @@ class AnytimeTask(Task):
     def timeline_kinds(self) -> tuple[str, ...]:
         return (*KINDS, "visit", "discharge") if self.codes_only else ROW_KINDS
 
-    def answered(
-        self, events: Events, study: Study, labels: pl.DataFrame | None, purpose: Purpose
-    ) -> Questions:
+    def answered(self, events: Events, study: Study, labels: pl.DataFrame | None, purpose: Purpose) -> Asking:
         """The questions to learn from or to score, with the columns that `examples` needs to answer them."""
         raise NotImplementedError
 
-    def build_cohort(self, events: Events, study_options: QuestionOptions, purpose: Purpose) -> StudyCohort:
-        """Every patient stays, so that the split is the same whichever questions are asked."""
-        study = self.study_for(study_options, purpose)
-        if purpose == "predict":
-            asked = to_predict(study, events, study_options.labels).over(events)
-        else:
-            asked = self.answered(events, study, study_options.labels, purpose)
-        return StudyCohort(self.unasked(events).with_questions(asked.rows), asked.steps, asked.cautions)
+    def check_answers(self, counts: Counts) -> None:
+        """Refuse the whole data's answers, if nothing could be learnt from them or scored on them."""
 
-    def unasked(self, events: Events) -> Cohort:
-        """Everyone, with the rows that the task reads and no question yet."""
-        cohort = Cohort.from_shards(events.shards())
+    def cohort_builder(
+        self, events: Events, study_options: QuestionOptions, purpose: Purpose
+    ) -> CohortBuilder:
+        study, labels = self.study_for(study_options, purpose), study_options.labels
+        if purpose == "predict":
+            return _AtMoments(self, to_predict(study, events, labels))
+        return _AtMoments(self, self.answered(events, study, labels, purpose))
+
+    def unasked(self, shard: pl.DataFrame) -> Cohort:
+        """A shard's patients, with the rows that the task reads and no question yet."""
+        cohort = Cohort.from_events(shard)
         return replace(cohort, record=cohort.record.of_kinds(self.timeline_kinds))
+
+
+@dataclass(frozen=True)
+class _AtMoments(CohortBuilder):
+    """Every patient stays, so that the split is the same whichever questions are asked."""
+
+    task: AnytimeTask
+    asking: Asking
+
+    def build(self, shard: pl.DataFrame) -> tuple[Cohort, Counts]:
+        asked = self.asking.ask(shard)
+        return self.task.unasked(shard).with_questions(asked.rows), asked.counts
+
+    def add_up(self, shards: Sequence[Counts]) -> tuple[Sequence[Step], Sequence[str]]:
+        total = self.asking.add_up(shards)
+        if not self.asking.predicting:
+            self.task.check_answers(total)
+        return total.steps, total.cautions
+
+
+@dataclass(frozen=True)
+class GivenQuestions(CohortBuilder):
+    """For questions that no study chooses."""
+
+    task: AnytimeTask
+    ask: Callable[[Cohort], Cohort]
+
+    def build(self, shard: pl.DataFrame) -> tuple[Cohort, Counts]:
+        return self.ask(self.task.unasked(shard)), Counts(0, 0)
+
+    def add_up(self, shards: Sequence[Counts]) -> tuple[Sequence[Step], Sequence[str]]:
+        return (), ()

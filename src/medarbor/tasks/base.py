@@ -1,10 +1,12 @@
 """What every task is."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
+import polars as pl
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from medarbor.errors import MedarborError, option
@@ -14,7 +16,7 @@ from medarbor.events.table import Events
 from medarbor.features.cohort import Cohort
 from medarbor.features.examples import Examples
 from medarbor.options import CohortOptions, QuestionOptions
-from medarbor.study.attrition import Step
+from medarbor.study.attrition import Counts, Step
 from medarbor.study.definition import Study
 from medarbor.targets.base import Target
 from medarbor.terminology import roll_up, translate
@@ -58,6 +60,32 @@ class StudyCohort(NamedTuple):
     cohort: Cohort
     left_out: Sequence[Step]
     cautions: Sequence[str] = ()
+
+
+class CohortBuilder:
+    """Asks a task's questions of one shard at a time. It holds no rows, so it can go to any worker."""
+
+    def build(self, shard: pl.DataFrame) -> tuple[Cohort, Counts]:
+        raise NotImplementedError
+
+    def add_up(self, shards: Sequence[Counts]) -> tuple[Sequence[Step], Sequence[str]]:
+        """The whole data's attrition and cautions. It refuses a study that leaves nothing to work with."""
+        raise NotImplementedError
+
+    def over(self, events: Events, finish: Callable[[Cohort], Cohort]) -> StudyCohort:
+        """Everyone in one cohort. Each shard's patients pass through `finish` while they are in memory."""
+        counts = []
+
+        def cohorts() -> Iterator[Cohort]:
+            for cohort, its_counts in events.map(partial(self._finished, finish)):
+                counts.append(its_counts)
+                yield cohort
+
+        return StudyCohort(Cohort.join(cohorts()), *self.add_up(counts))
+
+    def _finished(self, finish: Callable[[Cohort], Cohort], shard: pl.DataFrame) -> tuple[Cohort, Counts]:
+        cohort, counts = self.build(shard)
+        return finish(cohort), counts
 
 
 class Task(BaseModel):
@@ -169,9 +197,14 @@ class Task(BaseModel):
         options |= {} if record == self.default_record else {"record": record}
         return {"task": self.target, **self.study.given(), **options}
 
-    def build_cohort(self, events: Events, study_options: QuestionOptions, purpose: Purpose) -> StudyCohort:
+    def cohort_builder(
+        self, events: Events, study_options: QuestionOptions, purpose: Purpose
+    ) -> CohortBuilder:
         """`study_options.labels`, if given, is the label table as a clean frame."""
         raise NotImplementedError
+
+    def build_cohort(self, events: Events, study_options: QuestionOptions, purpose: Purpose) -> StudyCohort:
+        return self.cohort_builder(events, study_options, purpose).over(events, lambda cohort: cohort)
 
     def label_counts(self, train: Cohort) -> tuple[Counter[str], int]:
         """In how many of the training answers each label is, and how many answers there are."""

@@ -10,7 +10,7 @@ from medarbor.features.batch import Batch
 from medarbor.features.cohort import Cohort
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Codes, Ints, PatientRows, Ragged, offsets_of
-from medarbor.features.record import UNIT
+from medarbor.features.record import ROW_KINDS, UNIT
 from medarbor.features.visit_sequences import VisitSequences
 from medarbor.features.vocabulary import Vocabulary
 from medarbor.terminology import build_ontology
@@ -55,9 +55,9 @@ def batch_of(
 ) -> Batch:
     """Some of a cohort's questions, with the rows that the task's timeline holds."""
     record = cohort.record.of_kinds(schema.task.timeline_kinds)
-    numbers = numbers_of(schema, schema.variables, record.nodes, record["node"])
+    numbers = numbers_of(schema, schema.variables, record.nodes, record.nodes_of(ROW_KINDS))
     # A group can stand in for a code, but not for a measurement, whose values would be on another scale.
-    measured = record.used(~np.isnan(record["value"])).tolist()
+    measured = np.flatnonzero(record.tally[:, :, 1].any(axis=0)).tolist()
     numbers[[i for i in measured if record.nodes[i] not in schema.variables.index]] = -1
     times = questions["time"]
     index_events = questions.columns.get("index_event_time", times)
@@ -66,18 +66,12 @@ def batch_of(
 
 def single_visits(schema: "Schema", cohorts: Sequence[Cohort]) -> Examples:
     """Every visit on its own, unshifted and with no answer, for pre-training."""
-    codes = {kind: _stack([encode(schema, cohort, kind) for cohort in cohorts]) for kind in schema.inputs}
+    codes = {
+        kind: Codes.stack([encode(schema, cohort, kind) for cohort in cohorts]) for kind in schema.inputs
+    }
     visits = np.flatnonzero(sum(rows.lengths for rows in codes.values()))
     each, zeros = np.arange(len(visits)), np.zeros(len(visits), np.int64)
     none = next(iter(codes.values())).take(zeros - 1)
     codes = {kind: rows.take(visits) for kind, rows in codes.items()}
     sequences = VisitSequences(np.arange(len(visits) + 1), codes, none, zeros.astype(np.float32), each)
     return Examples(each, zeros + 1, Batch.of_visits(sequences), zeros, zeros - 1, none, zeros)
-
-
-def _stack(parts: Sequence[Codes]) -> Codes:
-    return Codes(
-        np.concatenate([part.values for part in parts]),
-        offsets_of(np.concatenate([part.lengths for part in parts])),
-        np.concatenate([part.positions for part in parts]),
-    )

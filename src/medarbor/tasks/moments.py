@@ -23,7 +23,7 @@ def examples_at(schema: "Schema", cohort: Cohort, answers: Callable[[Floats], Ra
     """The cohort's `questions`. `answers` gives a row for each, from the patients' ages then."""
     record, questions = cohort.record, cohort.questions
     numbers = {
-        kind: numbers_of(schema, known, record.nodes, record["node"][record["kind"] == KINDS.index(kind)])
+        kind: numbers_of(schema, known, record.nodes, record.nodes_of([kind]))
         for kind, known in schema.inputs.items()
     }
     patients, times = np.flatnonzero(questions.lengths), questions["time"]
@@ -51,7 +51,7 @@ def _visits_as_known(cohort: Cohort, numbers: dict[Kind, Ints], batch: Batch) ->
     offsets = offsets_of(np.bincount(questions, minlength=len(batch)))
     starts = np.zeros(len(steps), np.int64)
     real = np.flatnonzero(seen.lengths[questions])
-    starts[real] = cohort.times[cohort.offsets[batch.patients[questions[real]]] + visits[real]]
+    starts[real] = cohort.times[cohort.offsets[batch.places[questions[real]]] + visits[real]]
     gaps = (np.diff(starts, prepend=0) / DAY).astype(np.float32)
     gaps[offsets[:-1]] = 0
 

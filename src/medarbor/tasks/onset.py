@@ -10,16 +10,15 @@ import polars as pl
 
 from medarbor.errors import MedarborError, option
 from medarbor.events.options import ReadOptions
-from medarbor.events.schema import KINDS, Kind
+from medarbor.events.schema import Kind
 from medarbor.events.table import Events
 from medarbor.features.cohort import Cohort
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Floats, Ragged, offsets_of, spans
-from medarbor.features.record import DAY
+from medarbor.features.record import DAY, Record
 from medarbor.options import CohortOptions, QuestionOptions
-from medarbor.study.attrition import Questions
 from medarbor.study.definition import Study
-from medarbor.study.questions import for_onset
+from medarbor.study.questions import Asking, for_onset
 from medarbor.targets.onset import FirstDiagnoses, Onsets
 from medarbor.targets.times_to_event import follow_up_of, require_follow_up
 from medarbor.tasks.anytime import AnytimeTask
@@ -64,13 +63,11 @@ class Onset(AnytimeTask):
     def prediction(self) -> str:
         return f"{self.title} {self.study.horizon}"
 
-    def answered(
-        self, events: Events, study: Study, labels: pl.DataFrame | None, purpose: Purpose
-    ) -> Questions:
+    def answered(self, events: Events, study: Study, labels: pl.DataFrame | None, purpose: Purpose) -> Asking:
         """Each question has the `horizon` of its span, and how long its patient was `followed_until`."""
         asking = for_onset(study, events, *_STEPS[purpose])
         self._warn_of_two_versions(asking.nodes)
-        return asking.over(events)
+        return asking
 
     def label_counts(self, train: Cohort) -> tuple[Counter[str], int]:
         names = sorted({self.label(node) for node in _diagnoses(train)})
@@ -109,12 +106,18 @@ class Onset(AnytimeTask):
         would put it before the question, it keeps the time at which it was known.
         """
         questions, index = cohort.questions, {name: i for i, name in enumerate(names)}
-        record = cohort.record.where(cohort.record["kind"] == KINDS.index("diagnosis"))
-        numbers, used = np.zeros(len(record.nodes), np.int64), np.unique(record["node"])
-        numbers[used] = [index[self.label(record.nodes[i])] for i in used]
-        first = np.zeros(len(record["node"]), bool)
-        first[np.unique(record.owners * len(names) + numbers[record["node"]], return_index=True)[1]] = True
-        record, owners, now = record.where(first), questions.owners, questions["time"]
+        numbers, used = np.zeros(len(cohort.nodes), np.int64), cohort.record.nodes_of(["diagnosis"])
+        numbers[used] = [index[self.label(cohort.nodes[i])] for i in used]
+
+        def firsts(record: Record) -> Record:
+            record = record.where(record.is_of(["diagnosis"]))
+            first = np.zeros(len(record["node"]), bool)
+            first[np.unique(record.owners * len(names) + numbers[record["node"]], return_index=True)[1]] = (
+                True
+            )
+            return record.where(first)
+
+        record, owners, now = cohort.record.by_piece(firsts), questions.owners, questions["time"]
         labels, starts, before = numbers[record["node"]], record.offsets[owners], record.known_by(owners, now)
 
         delays = (record["known"] - record["time"]).clip(0) // DAY * DAY
@@ -141,5 +144,4 @@ class Onset(AnytimeTask):
 
 
 def _diagnoses(cohort: Cohort) -> list[str]:
-    record = cohort.record
-    return [record.nodes[i] for i in np.unique(record["node"][record["kind"] == KINDS.index("diagnosis")])]
+    return [cohort.nodes[i] for i in cohort.record.nodes_of(["diagnosis"])]

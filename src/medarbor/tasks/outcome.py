@@ -14,10 +14,10 @@ from medarbor.features.cohort import Cohort
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Floats, Ragged
 from medarbor.options import CohortOptions, QuestionOptions
-from medarbor.study.attrition import Questions
+from medarbor.study.attrition import Counts
 from medarbor.study.definition import Study
 from medarbor.study.outcomes import one_class
-from medarbor.study.questions import check_outcome, with_outcome
+from medarbor.study.questions import Asking, check_outcome, with_outcome
 from medarbor.targets.risk import Risk
 from medarbor.targets.times_to_event import Outcomes, follow_up_of, require_follow_up
 from medarbor.tasks.anytime import AnytimeTask
@@ -58,18 +58,17 @@ class Outcome(AnytimeTask):
     def prediction(self) -> str:
         return self.study.prediction
 
-    def answered(
-        self, events: Events, study: Study, labels: pl.DataFrame | None, purpose: Purpose
-    ) -> Questions:
+    def answered(self, events: Events, study: Study, labels: pl.DataFrame | None, purpose: Purpose) -> Asking:
         if not self.study.predicts_as(study):
             log.warning(
                 f"The run predicts {self.prediction}, but is scored on {study.prediction}. Its risks will "
                 "not match."
             )
-        asked = with_outcome(study, events, labels).over(events)
-        if message := one_class(asked.counts.cases, asked.rows.height):
+        return with_outcome(study, events, labels)
+
+    def check_answers(self, counts: Counts) -> None:
+        if message := one_class(counts.cases, counts.questions):
             raise MedarborError(message)
-        return asked
 
     def label_counts(self, train: Cohort) -> tuple[Counter[str], int]:
         follow_up = follow_up_of(train.questions, self.study.spans)

@@ -12,8 +12,8 @@ from medarbor.features.examples import Examples
 from medarbor.features.ragged import PatientRows, Ragged, offsets_of
 from medarbor.options import QuestionOptions
 from medarbor.targets.base import Target
-from medarbor.tasks.anytime import AnytimeTask
-from medarbor.tasks.base import Asked, Purpose, StudyCohort
+from medarbor.tasks.anytime import AnytimeTask, GivenQuestions
+from medarbor.tasks.base import Asked, CohortBuilder, Purpose
 from medarbor.tasks.moments import examples_at
 
 if TYPE_CHECKING:
@@ -35,10 +35,12 @@ class Pretraining(AnytimeTask):
     options = frozenset({"labels", "first", "every"})
     has_answers = False
 
-    def build_cohort(self, events: Events, study_options: QuestionOptions, purpose: Purpose) -> StudyCohort:
+    def cohort_builder(
+        self, events: Events, study_options: QuestionOptions, purpose: Purpose
+    ) -> CohortBuilder:
         if purpose == "predict":
-            return super().build_cohort(events, study_options, purpose)
-        return StudyCohort(at_record_ends(self.unasked(events)), ())
+            return super().cohort_builder(events, study_options, purpose)
+        return GivenQuestions(self, at_record_ends)
 
     def label_counts(self, train: Cohort) -> tuple[Counter[str], int]:
         return Counter(), 0
@@ -49,8 +51,8 @@ class Pretraining(AnytimeTask):
 
 def at_record_ends(cohort: Cohort) -> Cohort:
     """With one question for each patient who has any row, which sees them all."""
-    record, has_rows = cohort.record, cohort.record.lengths > 0
-    times = record["known"][record.offsets[1:][has_rows] - 1]
+    has_rows, pieces = cohort.record.lengths > 0, cohort.record.pieces()
+    times = np.concatenate([piece["known"][piece.offsets[1:][piece.lengths > 0] - 1] for piece in pieces])
     return replace(cohort, questions=PatientRows(offsets_of(has_rows.astype(np.int64)), {"time": times}))
 
 

@@ -58,7 +58,7 @@ class Schema:
             kind: sum((Counter(c.counts(kind)) for c in (train, *extra)), Counter[str]()) for kind in kinds
         }
         labels, answers = task.label_counts(train)
-        variables = Counter(train.record.of_kinds(task.timeline_kinds).counts())
+        variables = Counter(train.record.counts(task.timeline_kinds))
         ontology = build_ontology(set(labels).union(variables, *inputs.values()), hierarchy)
 
         def number(counts: Counter[str], most: int | None = task.top_codes) -> Vocabulary:

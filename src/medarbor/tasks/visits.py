@@ -1,7 +1,8 @@
 """What the tasks that ask for a visit's codes share: each visit is a step, shifted to hide the answer."""
 
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -16,11 +17,11 @@ from medarbor.features.ragged import Ints, PatientRows, Ragged, offsets_of, span
 from medarbor.features.record import DAY, DISCHARGE, ROW_KINDS, VISIT, to_microseconds
 from medarbor.features.visit_sequences import VisitSequences
 from medarbor.options import QuestionOptions
-from medarbor.study.attrition import Step
+from medarbor.study.attrition import Counts, Step
 from medarbor.study.definition import CONDITIONS, END, Study
-from medarbor.study.questions import UNREAD, at_visits
+from medarbor.study.questions import UNREAD, Asking, at_visits
 from medarbor.study.spans import parse_date, require_real_dates
-from medarbor.tasks.base import Asked, Purpose, StudyCohort, Task
+from medarbor.tasks.base import Asked, CohortBuilder, Purpose, Task
 from medarbor.tasks.encoding import batch_of, encode
 
 if TYPE_CHECKING:
@@ -45,29 +46,16 @@ class VisitTask(Task):
         """Here `at` only cuts the data short, and is no part of the run."""
         return super().study_for(replace(study_options, at=None), purpose).only(*CONDITIONS)
 
-    def build_cohort(self, events: Events, study_options: QuestionOptions, purpose: Purpose) -> StudyCohort:
-        study_options = replace(study_options, at=None) if study_options.at == END else study_options
-        everyone = Cohort.from_shards(events.shards())
-        if study_options.at is not None:
+    def cohort_builder(
+        self, events: Events, study_options: QuestionOptions, purpose: Purpose
+    ) -> CohortBuilder:
+        date, until = None if study_options.at == END else study_options.at, None
+        if date is not None:
             require_real_dates(events.calendar, option("at"))
-            moment = parse_date(study_options.at, f"For this task, {option('at')}")
-            everyone = everyone.before(to_microseconds(moment) + 1)
-        cohort = self.with_visits(everyone)
-        if study_options.at is not None and not len(cohort):
-            raise MedarborError(
-                f"{events.name} has no visit by {study_options.at}. Give a later {option('at')}."
-            )
-        no_visit = "no visit" if study_options.at is None else f"no visit by {study_options.at}"
-        lost = {UNREAD: events.ledger.patients_left_out, no_visit: events.patients - len(cohort)}
-        left_out = [Step(cause=cause, questions=0, patients=count) for cause, count in lost.items() if count]
-        cohort, study = self.ask_at_every_visit(cohort), self.study_for(study_options, purpose)
-        if not study.given():
-            return StudyCohort(cohort, left_out)
-        asking = at_visits(study, events, hides_own_codes=self.history_lag > 0)
-        kept = asking.over(events, self._visits_asked(cohort, purpose))
-        eligible = np.bincount(kept.rows["visit"].to_numpy(), minlength=len(cohort.times)) > 0
-        cohort = replace(cohort, questions=cohort.questions.where(eligible))
-        return StudyCohort(cohort, [*left_out, *kept.steps])
+            until = to_microseconds(parse_date(date, f"For this task, {option('at')}")) + 1
+        study = self.study_for(study_options, purpose)
+        conditions = at_visits(study, events, hides_own_codes=self.history_lag > 0) if study.given() else None
+        return _AtVisits(self, purpose, conditions, date, until, events.name, events.ledger.patients_left_out)
 
     def with_visits(self, everyone: Cohort) -> Cohort:
         """The patients who have a visit that this task can read."""
@@ -84,18 +72,6 @@ class VisitTask(Task):
             times[cohort.visits_of(rows)[moved]] = rows["known"][moved]
         numbers = np.arange(len(times)) - cohort.offsets[cohort.owners]
         return replace(cohort, questions=PatientRows(cohort.offsets, {"time": times, "visit": numbers}))
-
-    def _visits_asked(self, cohort: Cohort, purpose: Purpose) -> pl.DataFrame:
-        """Every visit that has an answer, or for a prediction, each patient's last."""
-        columns = {
-            "patient_id": pl.Series(cohort.patient_ids[cohort.owners], dtype=pl.String),
-            "visit_id": pl.Series(cohort.visit_ids, dtype=pl.String),
-            "start": pl.Series(cohort.times).cast(TIME),
-            "time": pl.Series(cohort.questions["time"]).cast(TIME),
-        }
-        is_last = pl.col("patient_id").is_last_distinct()
-        is_asked = is_last if purpose == "predict" else ~is_last | bool(self.history_lag)
-        return pl.DataFrame(columns).with_row_index("visit").filter(is_asked)
 
     def label_counts(self, train: Cohort) -> tuple[Counter[str], int]:
         labelled = train.recode(lambda node: [self.label(node)])
@@ -166,6 +142,50 @@ class VisitTask(Task):
         codes = cohort.codes[self.label_kind].take(visits)
         used, values = np.unique(codes.values, return_inverse=True)
         return Ragged(values, codes.offsets), tuple(cohort.nodes[i] for i in used)
+
+
+@dataclass(frozen=True)
+class _AtVisits(CohortBuilder):
+    task: VisitTask
+    purpose: Purpose
+    conditions: Asking | None
+    date: str | None
+    until: int | None
+    """The `date` at which the data is cut short, as typed and as the first moment after it."""
+    source: str
+    unread_patients: int
+
+    def build(self, shard: pl.DataFrame) -> tuple[Cohort, Counts]:
+        everyone = Cohort.from_events(shard)
+        cohort = self.task.with_visits(everyone if self.until is None else everyone.before(self.until))
+        cohort = self.task.ask_at_every_visit(cohort)
+        cause = f"no visit by {self.date}" if self.date else "no visit"
+        no_visit = Step(cause=cause, questions=0, patients=len(everyone) - len(cohort))
+        if self.conditions is None:
+            return cohort, Counts(len(cohort.times), 0, all_steps=(no_visit,))
+        kept = self.conditions.ask(shard, self._visits_asked(cohort))
+        eligible = np.bincount(kept.rows["visit"].to_numpy(), minlength=len(cohort.times)) > 0
+        counts = replace(kept.counts, all_steps=(no_visit, *kept.all_steps))
+        return replace(cohort, questions=cohort.questions.where(eligible)), counts
+
+    def add_up(self, shards: Sequence[Counts]) -> tuple[Sequence[Step], Sequence[str]]:
+        total = self.conditions.add_up(shards) if self.conditions else Counts.add_up(shards)
+        if self.date and not total.questions:
+            raise MedarborError(f"{self.source} has no visit by {self.date}. Give a later {option('at')}.")
+        unread = Step(cause=UNREAD, questions=0, patients=self.unread_patients)
+        return replace(total, all_steps=(unread, *total.all_steps)).steps, ()
+
+    def _visits_asked(self, cohort: Cohort) -> pl.DataFrame:
+        """Every visit that has an answer, or for a prediction, each patient's last."""
+        columns = {
+            "patient_id": pl.Series(cohort.patient_ids[cohort.owners], dtype=pl.String),
+            "visit_id": pl.Series(cohort.visit_ids, dtype=pl.String),
+            "start": pl.Series(cohort.times).cast(TIME),
+            "time": pl.Series(cohort.questions["time"]).cast(TIME),
+        }
+        is_last = pl.col("patient_id").is_last_distinct()
+        is_asked = is_last if self.purpose == "predict" else ~is_last | bool(self.task.history_lag)
+        return pl.DataFrame(columns).with_row_index("visit").filter(is_asked)
 
 
 def _visits_of_codes(cohort: Cohort) -> Cohort:

@@ -15,7 +15,6 @@ from medarbor.errors import MedarborError, option
 from medarbor.events.schema import KINDS
 from medarbor.features.cohort import Cohort
 from medarbor.features.molecules import Molecules, molecules_of
-from medarbor.features.record import Record
 from medarbor.options import CohortOptions, QuestionOptions
 from medarbor.readers import Events, ReadOptions, Source, read_events
 from medarbor.readers.labels import read_labels
@@ -28,7 +27,7 @@ from medarbor.study.label_tables import own_span
 from medarbor.study.spans import parse_date, require_real_dates
 from medarbor.study.survey import Survey
 from medarbor.tasks import find_task
-from medarbor.tasks.anytime import AnytimeTask
+from medarbor.tasks.anytime import AnytimeTask, GivenQuestions
 from medarbor.tasks.base import StudyCohort, Task
 from medarbor.tasks.schema import Schema
 from medarbor.terminology import Ontology
@@ -111,10 +110,10 @@ class TrainingSet:
 
         to_score = None
         if scoring and task.learns_from_more:
-            to_score = task.build_cohort(events, study_options, "evaluate").cohort
-            to_score = replace(to_score, record=Record.empty())
+            to_score = (
+                task.cohort_builder(events, study_options, "evaluate").over(events, _without_rows).cohort
+            )
         everyone, left_out, _ = _training_cohort(task, events, study_options, conventions)
-        everyone = conventions.cohort(everyone, events)
         events = events.with_shards([])
         _warn_of_unconverted(task, everyone)
         source_patients = SourcePatients.of(everyone)
@@ -198,14 +197,21 @@ class TrainingSet:
         return extras
 
 
+def _without_rows(cohort: Cohort) -> Cohort:
+    return replace(cohort, record=cohort.record.of_kinds(()))
+
+
 def _training_cohort(
     task: Task, events: Events, study_options: QuestionOptions, conventions: Conventions
 ) -> StudyCohort:
     questions = conventions.training_questions(task, events, study_options)
     if questions is None:
-        return task.build_cohort(events, study_options, "train")
-    assert isinstance(task, AnytimeTask)
-    return StudyCohort(task.unasked(events).with_questions(questions), ())
+        builder = task.cohort_builder(events, study_options, "train")
+    else:
+        assert isinstance(task, AnytimeTask)
+        builder = GivenQuestions(task, lambda cohort: cohort.with_questions(questions))
+    facts = events.with_shards([])
+    return builder.over(events, lambda cohort: conventions.cohort(cohort, facts).pinned())
 
 
 def with_hierarchies(
@@ -234,7 +240,7 @@ def _second_cohort(source: Path, reading: ReadOptions, first: Events) -> tuple[C
         drug_hours=reading.drug_hours, date_order=reading.date_order, drug_level=reading.drug_level
     )
     events = read_events(source, plain, drug_map=first.drug_map)
-    cohort = Cohort.from_shards(events.shards())
+    cohort = Cohort.join(events.map(Cohort.from_events))
     return replace(cohort, record=cohort.record.of_kinds(KINDS)), events.ontology
 
 
@@ -304,13 +310,15 @@ def combine(*ontologies: Ontology | None, override: bool = False) -> Ontology | 
 
 
 def _warn_of_unconverted(task: Task, cohort: Cohort) -> None:
-    canonical = cohort.recode(task.canonical)
+    def canonical(kinds: Sequence[str]) -> set[str]:
+        return {new for i in cohort.record.nodes_of(kinds) for new in task.canonical(cohort.nodes[i])}
+
     other = {"icd9": "ICD10", "icd10": "ICD9"}.get(task.translate or "")
-    if other and (left := sum(node.startswith(other) for node in canonical.nodes)):
+    if other and (left := sum(node.startswith(other) for node in canonical(KINDS))):
         log.warning("%d codes have no translation to %s and stay as they are.", left, task.translate)
     if (
         task.label_kind
         and task.rollup in ("ccs", "ccsr")
-        and (left := sum(task.label(n) == n for n in canonical.counts(task.label_kind)))
+        and (left := sum(task.label(node) == node for node in canonical([task.label_kind])))
     ):
         log.warning("%d codes have no %s group and stay as they are.", left, task.rollup.upper())

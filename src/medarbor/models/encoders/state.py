@@ -111,7 +111,7 @@ class StateReader(nn.Module):
 
         What `inherit` has set stays, so that inherited weights keep their meaning.
         """
-        record, slots, inherited = train.record, self.fitted["slots"].copy(), self.slots
+        record, slots, inherited = train.all_rows, self.fitted["slots"].copy(), self.slots
         some = record.take(_sample(record.lengths))
         variables = train.variables[some["node"]]
         rows = (variables >= 0) & np.isfinite(some["value"])
