@@ -45,6 +45,27 @@ def test_a_second_visit_continues_a_stay_or_is_a_readmission(end, ending, next_v
 
 
 @pytest.mark.parametrize(
+    ("end", "second", "expected", "said"),
+    [
+        ("2025-03-05", "", [1, 0, 0], "later stays contradict, read as unknown: 1"),
+        ("2024-04-05", "home", [1, 0, 0], "later stays contradict, read as unknown: 1"),
+        ("2024-04-05", "", [0, 0], "a later one inside it, taken as one: 1"),
+        ("2024-04-05", "home,,1", [0, 0], ""),
+        ("2024-03-25", "home", [0, 0], ""),
+    ],
+)
+def test_a_mistyped_discharge_swallows_no_later_stay(end, second, expected, said, caplog):
+    rows = record(f"""
+        a,1,visit,inpatient,2024-03-01,{end},home
+        a,1,procedure,0DTJ4ZZ,2024-03-03,,,ICD10PCS
+        a,2,visit,inpatient,2024-03-18,2024-03-20,{second}
+        a,3,visit,inpatient,2024-09-01,2024-09-04,home""")
+    assert [label for _, label in labels(rows, **BACK)] == expected
+    assert said in caplog.text if said else "contradict" not in caplog.text
+    assert whole(whole(rows)).equals(whole(rows))
+
+
+@pytest.mark.parametrize(
     ("word", "expected"),
     [
         ("Inpatient Visit", "inpatient"),

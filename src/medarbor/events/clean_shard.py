@@ -13,7 +13,7 @@ from medarbor.events.ledger import Ledger
 from medarbor.events.packed import Packed
 from medarbor.events.rows import code_rows, observation_rows, with_clean_codes
 from medarbor.events.schema import ALL_KINDS, ICU, SCHEMA, VISIT_KEY
-from medarbor.events.stays import hide_later_stays, mark_open, name_stays
+from medarbor.events.stays import hide_later_stays, mark_open, name_stays, without_mistyped_ends
 from medarbor.events.visits import (
     NO_VISITS,
     VisitFacts,
@@ -120,7 +120,7 @@ def _visits_and_units(
         units, visits = hold_intensive_care(rows.filter(is_icu), visits, facts, ledger)
     else:
         units, visits = None, listed_visits(rows, facts, ledger)
-    return mark_open(visits, facts.stays_have_ends, ledger), units
+    return without_mistyped_ends(mark_open(visits, facts.stays_have_ends, ledger), ledger), units
 
 
 def _icu_rows(units: pl.DataFrame, visits: pl.DataFrame) -> pl.DataFrame:

@@ -13,14 +13,18 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from medarbor.events.days import DAY, EARLIEST, END_DAY, END_TIMED, INSTANT, LATEST
+from medarbor.events.frames import sort
 from medarbor.events.ledger import Ledger
 from medarbor.events.schema import IS_VISIT, TIME, VISIT_KEY
 
 _END, _ENDING, _KNOWN, _TIME = pl.col("end"), pl.col("ending"), pl.col("known"), pl.col("time")
 _STAY_KEY = ["patient_id", "stay_id"]
 _DAY = timedelta(days=1)
+_WEEK, _MONTH, _YEAR = 7 * _DAY, 30 * _DAY, 365 * _DAY
+_IS_PART = (pl.col("part_of") != pl.col("visit_id")).fill_null(False)
 _GAP = _TIME - _END.fill_null(_TIME).shift()
-_ANY_NEAR = ((_GAP < 3 * _DAY) & (pl.col("patient_id") == pl.col("patient_id").shift())).any()
+_IS_NEAR = (_GAP < 3 * _DAY) & (pl.col("patient_id") == pl.col("patient_id").shift())
+_MAY_JOIN = _IS_NEAR | pl.col("part_of").is_not_null() | _ENDING.is_in(["open", "interim"])
 
 KNOWN_END = pl.when(_END > _TIME).then(_END).when(~pl.col("timed")).then(_END)
 """A visit's end. Sources that need one and have none repeat the start, so such an end is unknown."""
@@ -87,8 +91,7 @@ def mark_open(visits: pl.DataFrame, stays_have_ends: bool, ledger: Ledger) -> pl
         seems_open |= pl.col("is_stay") & _END.is_null() & _ENDING.is_null()
     if not visits.select(seems_open.any()).item():
         return visits
-    is_child = (pl.col("part_of") != pl.col("visit_id")).fill_null(False)
-    own_start = pl.when("is_stay", ~is_child).then(EARLIEST)
+    own_start = pl.when("is_stay", ~_IS_PART).then(EARLIEST)
     is_latest = pl.col("is_stay") & (own_start.max().over("patient_id") <= EARLIEST).fill_null(True)
     passed = visits.filter(seems_open, "is_stay", ~is_latest).height
     ledger.count_conflict("a stay that never ended before the patient's next, taken as ended", passed)
@@ -99,15 +102,53 @@ def mark_open(visits: pl.DataFrame, stays_have_ends: bool, ledger: Ledger) -> pl
     )
 
 
+def without_mistyped_ends(visits: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
+    """A stay's end is unknown where the patient's later stays contradict it, by over a week.
+
+    visit  from        to          ending
+    1      2023-03-01  2024-03-05          a year or more, with a later stay inside it
+    2      2023-06-01  2023-07-08          though the patient went home from the next on 06-20
+    3      2023-06-18  2023-06-20  home
+    """
+    if not visits["end"].count() or not ((visits["end"] - visits["time"]) > _WEEK).any():
+        return visits
+    first_home = pl.when(_ENDING == "home").then(_END).cum_min(reverse=True).backward_fill()
+    later = visits.filter("is_stay", ~_IS_PART).sort("time")
+    later = later.select("patient_id", next_start="time", next_home=first_home.over("patient_id"))
+    long = visits.with_row_index().filter("is_stay", _END - _TIME > _WEEK, _ENDING.ne_missing("died"))
+    holding = (
+        long.with_columns(second_day=_TIME + _DAY)
+        .sort("time")
+        .join_asof(
+            later,
+            left_on="second_day",
+            right_on="next_start",
+            by="patient_id",
+            strategy="forward",
+            check_sortedness=False,
+        )
+        .filter(pl.col("next_start") < _END - _WEEK)
+    )
+    is_mistyped = (_END - _TIME >= _YEAR) | (pl.col("next_home") < _END - _WEEK).fill_null(False)
+    mistyped, believed = holding.filter(is_mistyped), holding.filter(~is_mistyped, _END - _TIME > _MONTH)
+    ledger.count_conflict("a stay's end that later stays contradict, read as unknown", mistyped.height)
+    ledger.count_conflict("a stay of over a month with a later one inside it, taken as one", believed.height)
+    return visits.with_columns(visits["end"].scatter(mistyped["index"], None))
+
+
 def name_stays(visits: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     """The visits with `stay_id`, which is the id of the stay's first visit.
 
     `after` is the discharge from the patient's previous stay, where it is not before the visit's start.
     """
-    if not _may_join(visits):
-        return visits.with_columns(stay_id=pl.when("is_stay").then("visit_id"), after=pl.lit(None, TIME))
+    alone = pl.when("is_stay").then("visit_id")
+    # Most patients' visits are far apart, and are spared the full rules.
+    bills = visits.filter(visits["is_stay"])
+    in_order = sort(bills[["patient_id", "time", "end", "part_of", "ending"]], ["patient_id", "time"])
+    if (patients := in_order.filter(_MAY_JOIN)["patient_id"]).is_empty():
+        return visits.with_columns(stay_id=alone, after=pl.lit(None, TIME))
     is_open = _ENDING.eq_missing("open")
-    bills = visits.filter("is_stay").select(
+    bills = bills.filter(pl.col("patient_id").is_in(patients.implode())).select(
         *VISIT_KEY,
         "timed",
         "known",
@@ -152,15 +193,8 @@ def name_stays(visits: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
         stay_id=pl.col("visit_id").gather(first_of_stay),
         after=pl.when(discharge >= pl.col("start")).then(discharge),
     )
-    return visits.join(named, on=VISIT_KEY, how="left", maintain_order="left")
-
-
-def _may_join(visits: pl.DataFrame) -> bool:
-    """Whether any two stays' visits are near each other. This spares most single patients the full rules."""
-    visits = visits[["patient_id", "time", "end", "part_of", "ending"]].filter(visits["is_stay"])
-    if visits["part_of"].count() or {"open", "interim"}.intersection(visits["ending"]):
-        return True
-    return bool(visits.sort("patient_id", "time").select(_ANY_NEAR).item())
+    visits = visits.join(named, on=VISIT_KEY, how="left", maintain_order="left")
+    return visits.with_columns(pl.col("stay_id").fill_null(alone))
 
 
 def hide_later_stays(rows: pl.DataFrame, visits: pl.DataFrame) -> pl.DataFrame:
@@ -173,8 +207,9 @@ def hide_later_stays(rows: pl.DataFrame, visits: pl.DataFrame) -> pl.DataFrame:
     later = visits.drop_nulls("after")
     admissions = later.filter("timed").select("patient_id", admitted="time", since_admission="after")
     found = (
-        rows.select(*VISIT_KEY, "time", "timed")
+        rows.select(*VISIT_KEY, "time", "timed", "known")
         .with_row_index()
+        .filter(pl.col("patient_id").is_in(later["patient_id"].implode()))
         .join(later.select(*VISIT_KEY, "after"), on=VISIT_KEY, how="left")
         .sort("time")
         .join_asof(
@@ -185,9 +220,7 @@ def hide_later_stays(rows: pl.DataFrame, visits: pl.DataFrame) -> pl.DataFrame:
             allow_exact_matches=False,
             check_sortedness=False,
         )
-        .sort("index")
     )
-    hidden_until = found.select(
-        pl.max_horizontal("after", pl.when("timed").then("since_admission"))
-    ).to_series()
-    return rows.with_columns(known=pl.max_horizontal("known", hidden_until + INSTANT))
+    hidden_until = pl.max_horizontal("after", pl.when("timed").then("since_admission"))
+    known = found.select(pl.max_horizontal("known", hidden_until + INSTANT)).to_series()
+    return rows.with_columns(rows["known"].scatter(found["index"], known))
