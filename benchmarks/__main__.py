@@ -1,45 +1,30 @@
-"""Print medarbor's times beside plain implementations and PyHealth, and its costs at scale.
+"""Print medarbor's times beside release 0.2.0, plain implementations, PyHealth and ACES.
 
     python -m benchmarks                  # every table below, one after another
+    python -m benchmarks labels           # on the MEDS demo ten times over
+    python -m benchmarks hourly           # a question every hour of intensive care
     python -m benchmarks hospital         # default commands on a cohort of MIMIC-IV's size
+    python -m benchmarks reading          # raw tables and lab rows by the million
+    python -m benchmarks labs             # training and predicting on up to 100 million lab rows
+    python -m benchmarks parallel         # two jobs against one; needs two idle cores
+    python -m benchmarks processes        # training on two threads and two processes; the same
     python -m benchmarks defaults         # default arbor on small cohorts
     python -m benchmarks peers            # the papers' models beside plain implementations and PyHealth
-    python -m benchmarks reading          # raw tables and lab rows by the million
-    python -m benchmarks parallel         # two threads and two processes against one; needs two idle cores
 
 Run it from the repository's root. docs/speed.md has the method.
 """
 
 import argparse
-import json
 import platform
-import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import Cost, call, medarbor, run
+from benchmarks import scale
+from benchmarks.measure import Cost, call, medarbor
+from benchmarks.printing import head, show, time
 
 PYHEALTH = {"RETAIN": 8.1, "GAMENet": 3.4, "RNN": 3.2}
 """Recorded seconds for an epoch, on a core of 100 GFLOP/s."""
-READMISSION = "--task", "outcome", "--outcome", "readmission", "--at", "discharge", "--within", "30d"
-
-
-def show(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def head(*titles: str) -> None:
-    print()
-    show(*titles)
-    show(*["---"] * len(titles))
-
-
-def time(seconds: float) -> str:
-    return (
-        f"{seconds * 1000:.1f} ms"
-        if seconds < 0.1
-        else f"{seconds:,.{max(0, 3 - len(str(int(seconds))))}f} s"
-    )
 
 
 class Cohorts:
@@ -128,31 +113,6 @@ def peers(options: argparse.Namespace, scratch: Path, core: float) -> None:
     )
 
 
-def _large(options: argparse.Namespace, scratch: Path) -> Path:
-    """The given large cohort, or else one of its size whose codes mean nothing."""
-    data = options.large or scratch / "large.parquet"
-    if not options.large and not data.exists():
-        call("generate", "events", data, 545_126, 2.44, {"ICD10CM": (20_000, 13), "ATC": (200, 17)})
-    return data
-
-
-def hospital(options: argparse.Namespace, scratch: Path, core: float) -> None:
-    data, run = _large(options, scratch), scratch / "large-diagnosis"
-    rows = {
-        "`train`, diagnosis": (400, "train", data, "--task", "diagnosis", "--out", run),
-        "`evaluate`": (30, "evaluate", run, data, "--json"),
-        "`predict`, top 20": (120, "predict", run, data, "--out", scratch / "top.parquet"),
-        "`train`, medication": (400, "train", data, "--task", "medication", "--out", f"{run}-2"),
-        "`train`, readmission": (600, "train", data, *READMISSION, "--out", f"{run}-3"),
-    }
-    head("command", "time", "peak MiB", "budget", "Accuracy@20, and on new codes")
-    for work, (budget, *arguments) in rows.items():
-        cost = medarbor(*arguments)
-        metrics = json.loads(cost.output)["metrics"] if "--json" in arguments else {}
-        found = [f"{metrics[name]:.4f}" for name in ("accuracy_at_20", "accuracy_at_20_new") if metrics]
-        show(work, time(cost.seconds), f"{cost.mebibytes:.0f}", time(budget * 100 / core), ", ".join(found))
-
-
 def defaults(options: argparse.Namespace, scratch: Path, core: float) -> None:
     cohorts, visits = Cohorts(options.shared, scratch), options.shared / "samples/omop-gibleed"
     rows = [(cohorts.published, "medication", {}, 38), (cohorts.diagnosis, "diagnosis", cohorts.options, 113)]
@@ -163,45 +123,30 @@ def defaults(options: argparse.Namespace, scratch: Path, core: float) -> None:
         show(data.name, task, time(cost.seconds), f"{cost.mebibytes:.0f}", time(budget * 100 / core))
 
 
-def reading(options: argparse.Namespace, scratch: Path, core: float) -> None:
-    head("work", "time", "peak MiB")
-
-    def row(work: str, *arguments: object) -> None:
-        cost = medarbor(*arguments)
-        show(work, time(cost.seconds), f"{cost.mebibytes:.0f}")
-
-    for share in (10, 1):
-        codes, labs, rows = scratch / f"codes-{share}", scratch / f"labs-{share}", 100_000_000 // share
-        call("generate", "raw_mimic", codes, rows // 5)
-        row(f"`convert`, {rows // 5:,} raw rows of codes", "convert", codes, "--out", f"{codes}.parquet")
-        call("generate", "labs", labs, rows)
-        row(f"`convert`, {rows:,} lab rows", "convert", labs, "--record", "whole", "--out", f"{labs}.parquet")
-        row("`train`, readmission, on those", "train", labs, *READMISSION, "--out", f"{labs}-run")
-
-
-def parallel(options: argparse.Namespace, scratch: Path, core: float) -> None:
-    train = "train", _large(options, scratch), "--task", "diagnosis", "--device", "cpu", "--overwrite"
-    head("`train`, diagnosis", "wall time")
-    for work, count, threads in (("one thread", 1, 1), ("two threads", 1, 2), ("two processes", 2, 1)):
-        start = "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", count
-        command = "-m", "medarbor", *train, "--threads", threads, "--out", scratch / "parallel"
-        show(work, time(run([sys.executable, *(start if count > 1 else ()), *command], threads).wall))
-
-
 def main() -> None:
-    tables = {table.__name__: table for table in (hospital, defaults, peers, reading, parallel)}
+    at_scale = {table.__name__: table for table in scale.TABLES}
+    small = {table.__name__: table for table in (defaults, peers)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("table", nargs="?", choices=list(tables))
+    parser.add_argument("table", nargs="?", choices=[*at_scale, *small])
     parser.add_argument("--large", type=Path, help="an event table of a hospital's size")
+    parser.add_argument("--lab-rows", type=int, nargs="+", default=[10_000_000, 100_000_000])
     parser.add_argument("--shared", type=Path, default=Path("../shared/data"), help="the cohorts and samples")
+    parser.add_argument("--work", type=Path, help="a folder in which to keep generated data and runs")
+    parser.add_argument("--alone", action="store_true", help="without release 0.2.0")
     parser.add_argument("--pyhealth", metavar="PYTHON", help="an interpreter that has PyHealth 2.0.1")
+    parser.add_argument("--aces", metavar="PYTHON", help="an interpreter that has ACES 0.7.3")
     options = parser.parse_args()
     core = call("work", "core_speed").seconds
     print(f"{platform.platform()}, Python {platform.python_version()}; one core does {core:.0f} GFLOP/s.")
     print("Budgets and recorded times are scaled to it from a core of 100.")
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in [options.table] if options.table else tables:
-            tables[name](options, Path(scratch), core)
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = options.work or Path(temporary)
+        scratch.mkdir(exist_ok=True)
+        for name in [options.table] if options.table else [*at_scale, *small]:
+            if name in at_scale:
+                at_scale[name](scale.Bench(options, scratch))
+            else:
+                small[name](options, scratch, core)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 _THREADS = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"
@@ -20,15 +21,16 @@ class Cost(NamedTuple):
     output: str
 
 
-def run(command: Sequence[object], threads: int = 1) -> Cost:
-    """The whole command, from its start."""
+def run(command: Sequence[object], threads: int = 1, source: Path | None = None) -> Cost:
+    """The whole command, from its start. With `source`, medarbor is imported from there."""
+    settings = dict.fromkeys(_THREADS, str(threads)) | ({"PYTHONPATH": str(source)} if source else {})
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         start = time.perf_counter()
         process = subprocess.Popen(
             list(map(str, command)),
             stdout=out,
             stderr=err,
-            env=os.environ | dict.fromkeys(_THREADS, str(threads)),
+            env=os.environ | settings,
         )
         _, status, usage = os.wait4(process.pid, 0)
         wall, process.returncode = time.perf_counter() - start, status
@@ -40,8 +42,8 @@ def run(command: Sequence[object], threads: int = 1) -> Cost:
         return Cost(usage.ru_utime + usage.ru_stime, wall, peak, out.read())
 
 
-def medarbor(*arguments: object) -> Cost:
-    return run([sys.executable, "-m", "medarbor", *arguments])
+def medarbor(*arguments: object, threads: int = 1, source: Path | None = None) -> Cost:
+    return run([sys.executable, "-m", "medarbor", *arguments], threads, source)
 
 
 def call(module: str, function: str, *arguments: object, python: object = sys.executable) -> Cost:
