@@ -45,6 +45,12 @@ def write_text(text: str, path: str | os.PathLike[str]) -> None:
         file.write(text.encode())
 
 
+def spreadsheet_text(frame: pl.DataFrame) -> str:
+    """As CSV, with the mark by which Excel knows UTF-8 where it needs one."""
+    text = "".join(_csv([frame]))
+    return text if text.isascii() else "\N{BYTE ORDER MARK}" + text
+
+
 def write_csv(frames: Iterable[pl.DataFrame], target: str | os.PathLike[str] | IO[str]) -> None:
     """Write frames with the same columns as one CSV, to a text stream or a path (gzipped if it ends in .gz).
 

@@ -24,9 +24,11 @@ from medarbor.events.schema import KINDS
 from medarbor.features import molecules
 from medarbor.features.vocabulary import NO_CODES, Vocabulary
 from medarbor.io.outputs import replacing_folder
+from medarbor.io.write import spreadsheet_text
 from medarbor.models import MODELS, build_baseline, find_model
 from medarbor.models.own.names import find_own
 from medarbor.options import Device
+from medarbor.runs.explain.coefficients import coefficients
 from medarbor.runs.formats import conventions_of, upgrade_manifest
 from medarbor.runs.formats.format_2 import TrainedOn
 from medarbor.runs.manifest import Manifest
@@ -40,7 +42,7 @@ from medarbor.terminology.drugs.drug_map import DrugMap
 from medarbor.training.conventions import FORMAT
 from medarbor.training.hardware import find_device
 
-MANIFEST, STUDY = "predictor.json", "study.toml"
+MANIFEST, STUDY, COEFFICIENTS = "predictor.json", "study.toml", "coefficients.csv"
 MAX_MANIFEST_BYTES = 64 * 2**20
 MAX_TABLE_ROWS = 10_000_000
 _WEIGHTS, _VOCABULARY = "weights.safetensors", "vocabulary.parquet"
@@ -51,6 +53,7 @@ _MOLECULES, _PATIENTS = "molecules.parquet", "patients.safetensors"
 OWN_FILES = {
     MANIFEST,
     STUDY,
+    COEFFICIENTS,
     _WEIGHTS,
     _VOCABULARY,
     _HIERARCHY,
@@ -127,6 +130,8 @@ def write(folder: Path, trained: TrainedModel, *, overwrite: bool) -> None:
         trained.manifest.model_copy(update={"format": FORMAT, "files": digests}).model_dump_json().encode()
     )
     files[STUDY] = _study_file(trained).encode()
+    if (terms := coefficients(trained)) is not None:
+        files[COEFFICIENTS] = spreadsheet_text(terms).encode()
 
     with replacing_folder(folder, OWN_FILES) as draft:
         for name, content in files.items():

@@ -8,10 +8,8 @@ from torch import Tensor
 from medarbor.features.batch import Batch
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Floats
-from medarbor.models.base import Model
-from medarbor.models.baselines.logistic import LogisticRiskConfig
+from medarbor.models.baselines.logistic import LogisticRiskConfig, Regression
 from medarbor.models.encoders.fitted import FittedArrays
-from medarbor.models.encoders.summaries import Scale, Summaries
 from medarbor.models.heads.summary_table import SummaryTable, best_penalised, can_choose
 from medarbor.study.outcomes import COMPETING, OUTCOME
 from medarbor.targets.metrics.follow_up import cumulative
@@ -29,22 +27,15 @@ class CoxConfig(LogisticRiskConfig):
     """Cause-specific Cox regression with an L2 penalty, on the same summaries as `boosted`."""
 
 
-class Cox(Model):
-    target_types = ("risk",)
-    config: CoxConfig
-
+class Cox(Regression):
     def __init__(self, config: CoxConfig, schema: Schema) -> None:
         super().__init__(config, schema)
-        self.summaries, self.scale = Summaries(schema.variables, config.max_features), Scale()
         self.fitted = FittedArrays(weights=np.zeros((2, 0), np.float32), hazards=np.zeros((2, 1, 1)))
         """For the outcome and the competing event: the log hazard ratios, and the baseline hazard in each
         step of each period."""
 
     def prepare(self, train: Examples, validation: Examples) -> None:
-        table = SummaryTable.for_training(self.summaries, train, self.config.max_cells)
-        self.scale.fit_to(self.summaries, table.rows)
-        held_out = SummaryTable.of(self.summaries, validation, len(table)).scaled(self.scale, self.summaries)
-        table = table.scaled(self.scale, self.summaries)
+        table, held_out = self.tables(train, validation)
         steps = steps_of(table.answers.follow_up, self.schema.spans)
         fits = [self._fit(table, held_out, cause, steps) for cause in (OUTCOME, COMPETING)]
         weights, hazards = map(np.stack, zip(*fits, strict=True))
@@ -72,7 +63,7 @@ class Cox(Model):
 
     def forward(self, batch: Batch) -> Tensor:
         """The two causes' hazards make a cumulative incidence, as in Aalen and Johansen's estimate."""
-        rows, baselines = self.scale(self.summaries, self.summaries(batch.timeline)), self.fitted["hazards"]
+        rows, baselines = self.terms(batch), self.fitted["hazards"]
         ratios = (_ratios(rows, weights)[:, None] for weights in self.fitted["weights"])
         outcome, other = (ratio * hazards.ravel() for ratio, hazards in zip(ratios, baselines, strict=True))
         either = outcome + other + 1e-300
@@ -81,9 +72,6 @@ class Cox(Model):
         by_period = by_step.reshape(len(batch), *baselines.shape[1:]).sum(2)
         spared = 1 - (by_period.cumsum(1) - by_period)
         return self.tensor(log_odds(by_period / spared.clip(1e-12)))
-
-    def size(self) -> int:
-        return int(np.count_nonzero(self.fitted["weights"]))
 
 
 def _ratios(rows: "csr_matrix", weights: Floats) -> Floats:

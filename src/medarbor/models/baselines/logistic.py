@@ -2,7 +2,9 @@
 
 import logging
 import warnings
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Iterator
+from itertools import compress
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 import torch
@@ -17,6 +19,7 @@ from medarbor.features.ragged import Flags, Floats, Ints, Ragged
 from medarbor.models.base import Config, Model
 from medarbor.models.encoders.fitted import FittedArrays
 from medarbor.models.encoders.summaries import Scale, Summaries
+from medarbor.models.heads.card import Card
 from medarbor.models.heads.summary_table import (
     SummaryConfig,
     SummaryTable,
@@ -40,6 +43,7 @@ _MIN_VALIDATION_PATIENTS = 10
 _TOLERANCE = 1e-4
 """Validation losses that differ by less than this share count as equal."""
 _LABELS_TO_CHOOSE_BY = 150
+_CELLS_TO_CHOOSE_BY = 6_000_000
 
 
 class LogisticConfig(Config):
@@ -54,6 +58,7 @@ class LogisticConfig(Config):
     max_labels: PositiveInt = Field(
         1000, description="So many of the commonest labels get a classifier; the rest keep their base rate."
     )
+    terms: PositiveInt | None = Field(None, description="The most codes that each label's regression keeps.")
     iterations: PositiveInt = Field(60, description="The solver's most steps for each strength.")
 
     def kinds(self, task: Task) -> tuple[Kind, ...]:
@@ -80,6 +85,11 @@ class Logistic(Model):
         self.weights = nn.Parameter(torch.zeros(len(features) + 1, len(self.fitted)), requires_grad=False)
         self.weights[-1] = gather(self.base_rates(), self.fitted)
         self.register_buffer("strength", torch.tensor(config.strength or _FALLBACK[config.penalty]))
+
+    def inputs(self) -> Iterator[tuple[Kind, str]]:
+        """The kind and the code of each row of `weights` but the last."""
+        codes = ((kind, node) for kind, known in self.schema.inputs.items() for node in known.index)
+        return compress(codes, self.feature_places >= 0)
 
     def features(self, batch: Batch) -> Ragged:
         """Each step's codes of all kinds, as rows of `weights`."""
@@ -127,7 +137,16 @@ class Logistic(Model):
         for column, label in enumerate(labels):
             has = answers[:, label].toarray().ravel() > 0
             if counts.shape[1] and has.any() and not has.all():
-                weights[:, column] = _weights(solver, counts, has)
+                weights[:, column] = self._fewest(solver, counts, has)
+        return weights
+
+    def _fewest(self, solver: Any, counts: "csr_matrix", has: Flags) -> Floats:
+        """With `terms`, the codes that move the log-odds most are fitted again on their own."""
+        weights, most = _weights(solver, counts, has), self.config.terms
+        if most and np.count_nonzero(weights[:-1]) > most:
+            sizes = np.abs(weights[:-1]) * np.bincount(counts.indices, counts.data**2, counts.shape[1]) ** 0.5
+            kept, weights = np.argsort(-sizes, kind="stable")[:most], np.zeros_like(weights)
+            weights[[*kept, -1]] = _weights(solver, counts[:, kept], has)
         return weights
 
     @torch.no_grad()
@@ -166,24 +185,60 @@ class LogisticRiskConfig(SummaryConfig):
     strength: PositiveFloat | None = Field(
         None, description="The penalty's weight against the summed log loss; unset, validation chooses."
     )
+    terms: Annotated[int, Field(ge=1, le=50)] | None = Field(
+        None, description="Choose at most so many plain terms, for a model that fits on a card."
+    )
     iterations: PositiveInt = Field(100, description="The solver's most steps for each strength.")
 
 
-class LogisticRisk(Model):
+class Regression(Model):
+    """Weighs and adds the summaries of a timeline: all of them on one scale, or the few terms of a card."""
+
     target_types = ("risk",)
     config: LogisticRiskConfig
+    fitted: FittedArrays
 
     def __init__(self, config: LogisticRiskConfig, schema: Schema) -> None:
         super().__init__(config, schema)
-        self.summaries, self.scale = Summaries(schema.variables, config.max_features), Scale()
+        self.summaries = Summaries(schema.variables, config.max_features)
+        self.scale = Card() if config.terms else Scale()
+
+    def tables(self, train: Examples, validation: Examples) -> tuple[SummaryTable, SummaryTable]:
+        """Fit the summaries and their scale to the training questions, and give both parts' terms."""
+        table = SummaryTable.for_training(self.summaries, train, self.config.max_cells)
+        if isinstance(self.scale, Card):
+            affordable = len(table) * _CELLS_TO_CHOOSE_BY // max(table.rows.nnz, 1)
+            some = SummaryTable.of(self.summaries, train, affordable) if affordable < len(table) else table
+            self.scale.choose(self.summaries, some, self.config.terms or 0, _fitted_scores)
+        else:
+            self.scale.fit_to(self.summaries, table.rows)
+        held_out = SummaryTable.of(self.summaries, validation, len(table))
+        return table.scaled(self.scale, self.summaries), held_out.scaled(self.scale, self.summaries)
+
+    def terms(self, batch: Batch) -> "csr_matrix":
+        return self.scale(self.summaries, self.summaries(batch.timeline))
+
+    def size(self) -> int:
+        return int(np.count_nonzero(self.fitted["weights"]))
+
+
+def _fitted_scores(table: SummaryTable) -> Floats:
+    """What a barely penalised regression gives a table's own questions."""
+    if not table.rows.shape[1]:
+        return np.tile(table.answers.log_odds, (len(table), 1))
+    weights = PenalisedLogistic(table, iterations=30).fit(1.0)
+    return linear_scores(table.rows, weights, table.answers.cases.shape[1]) + table.shift
+
+
+class LogisticRisk(Regression):
+    def __init__(self, config: LogisticRiskConfig, schema: Schema) -> None:
+        super().__init__(config, schema)
         self.fitted = FittedArrays(weights=np.zeros(1, np.float32))
 
     def prepare(self, train: Examples, validation: Examples) -> None:
         config, periods = self.config, self.schema.periods
-        table = SummaryTable.for_training(self.summaries, train, config.max_cells)
-        self.scale.fit_to(self.summaries, table.rows)
-        held_out = SummaryTable.of(self.summaries, validation, len(table)).scaled(self.scale, self.summaries)
-        regression = PenalisedLogistic(table.scaled(self.scale, self.summaries), config.iterations)
+        table, held_out = self.tables(train, validation)
+        regression = PenalisedLogistic(table, config.iterations)
 
         def loss(weights: Floats) -> float:
             return held_out.answers.log_loss(linear_scores(held_out.rows, weights, periods) + held_out.shift)
@@ -192,11 +247,7 @@ class LogisticRisk(Model):
         self.fitted.update(weights=best_penalised(regression.fit, checked, config.strength, self.deadline))
 
     def forward(self, batch: Batch) -> Tensor:
-        rows = self.scale(self.summaries, self.summaries(batch.timeline))
-        return self.tensor(linear_scores(rows, self.fitted["weights"], self.schema.periods))
-
-    def size(self) -> int:
-        return int(np.count_nonzero(self.fitted["weights"]))
+        return self.tensor(linear_scores(self.terms(batch), self.fitted["weights"], self.schema.periods))
 
 
 class PenalisedLogistic:

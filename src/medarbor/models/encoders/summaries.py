@@ -34,6 +34,7 @@ _COUNTS, _DAYS_SINCE, _OF_QUESTION = 4, 4, 3
 """The first so many are counts, the next is the days since, and the last so many are of no node."""
 _SAMPLE_CELLS = 3_000_000
 _AGE_AND_SEX_FACTOR = 4
+USUAL_DISTANCE = 0.7
 _ZERO = 1e-20
 """Stands for a value of 0, since a sparse row leaves out what is missing."""
 Cells = tuple[Ints, Ints, Floats]
@@ -81,15 +82,20 @@ class Summaries(nn.Module):
         kinds = [KINDS.index((name, "ever")) for name in ("age", "female")]
         return np.isin(self.fitted["features"] // len(self.variables), kinds)
 
-    def name(self, feature: int) -> str:
-        """Such as "mean of LAB:HR in 12 hours"."""
+    def definition(self, feature: int) -> tuple[str, int | None, float]:
+        """Its statistic, its node unless it is of the question itself, and the days that it looks back."""
         kind, node = divmod(int(self.fitted["features"][feature]), len(self.variables))
         name, span = KINDS[kind]
-        if kind >= len(KINDS) - _OF_QUESTION:
-            return name
         days = float(self.fitted["windows"][int(kind >= _COUNTS), _WINDOWS.index(span)])
-        within = "" if span == "ever" else f" in {days * 24:.0f} h" if days < 1 else f" in {days:.0f} d"
-        return f"{name}{'' if kind == _DAYS_SINCE else ' of'} {self.variables.nodes[node]}{within}"
+        return name, node if kind < len(KINDS) - _OF_QUESTION else None, days
+
+    def name(self, feature: int) -> str:
+        """Such as "mean of LAB:HR in 12 h"."""
+        name, node, days = self.definition(feature)
+        if node is None:
+            return name
+        within = "" if np.isinf(days) else f" in {days * 24:.0f} h" if days < 1 else f" in {days:.0f} d"
+        return f"{name}{'' if name == 'days since' else ' of'} {self.variables.nodes[node]}{within}"
 
     def forward(self, timeline: Timeline) -> "csr_matrix":
         from scipy import sparse  # a slow import that the other models do not need
@@ -199,7 +205,7 @@ class Scale(Ranges):
         scores = self.standardise(rows.indices, logs)
         # A count that is always large, such as that of a vital sign, is brought down to the others' scale.
         plain = np.where(counts, logs / self["table"][1].clip(1)[rows.indices], scores)
-        sizes = np.where(counts, 0, np.abs(scores) - 0.7)
+        sizes = np.where(counts, 0, np.abs(scores) - USUAL_DISTANCE)
         factors = np.where(summaries.are_age_or_sex, self["age_and_sex"], 1)[rows.indices]
         plain, sizes = plain * factors, sizes * factors
         design = sparse.hstack(

@@ -14,7 +14,7 @@ from medarbor.features.examples import Examples
 from medarbor.features.ragged import Flags, Floats, Ints
 from medarbor.models.base import TimelineConfig
 from medarbor.models.encoders.fitted import sample_timeline
-from medarbor.models.encoders.summaries import Scale, Summaries
+from medarbor.models.encoders.summaries import Summaries
 from medarbor.targets.risk import outcomes
 from medarbor.targets.times_to_event import Outcomes
 
@@ -25,7 +25,7 @@ log = logging.getLogger("medarbor")
 
 _CHUNK_ROWS = 500_000
 _FEWEST_CASES = 10
-_PERIOD_MARK = 10
+PERIOD_MARK = 10
 """A period's column holds this in place of 1, so that a penalty on the weights hardly shrinks its level."""
 _STRENGTHS = [3000 / 3**i for i in range(9)]
 """The penalties that validation chooses from, strongest first."""
@@ -94,7 +94,7 @@ class SummaryTable:
         """Of the outcome in each period, before any sampling."""
         return self.answers.log_odds - self.shift
 
-    def scaled(self, scale: Scale, summaries: Summaries) -> Self:
+    def scaled(self, scale: "Callable[[Summaries, csr_matrix], csr_matrix]", summaries: Summaries) -> Self:
         return replace(self, rows=scale(summaries, self.rows))
 
     def by_period(self) -> PeriodRows:
@@ -116,7 +116,7 @@ def with_periods(rows: "csr_matrix", periods: int) -> "csr_matrix":
     if periods == 1:
         return rows
     questions, which = np.divmod(np.arange(rows.shape[0] * periods), periods)
-    marks = sparse.identity(periods, np.float32, format="csr")[which] * _PERIOD_MARK
+    marks = sparse.identity(periods, np.float32, format="csr")[which] * PERIOD_MARK
     return sparse.hstack([rows[questions], marks], format="csr")
 
 

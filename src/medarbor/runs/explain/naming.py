@@ -1,6 +1,9 @@
 """What a run predicts, and what a row of the record is, in words."""
 
+from collections.abc import Callable, Collection
+
 from medarbor.features.record import UNIT
+from medarbor.features.vocabulary import ROOT
 from medarbor.study.spans import Span
 from medarbor.tasks.schema import Schema
 from medarbor.terminology import build_ontology
@@ -15,7 +18,12 @@ _OWN_NAMES = {
     "VISIT:emergency": "Emergency visit",
     "VISIT:outpatient": "Outpatient visit",
     "VISIT:discharge": "Length of stay in days",
+    "VISIT:icu": "Time in intensive care",
+    "VISIT:icu-discharge": "Days in intensive care",
+    ROOT: "Any code or measurement",
 }
+_OWN_SYSTEMS = ("", "OUTCOME", "PATIENT", "VISIT", "TEST", "PANEL")
+_UNNAMED = "A name that few patients may share"
 
 
 def label_name(schema: Schema, label: int, span: Span | None) -> str:
@@ -35,3 +43,14 @@ def names_of(schema: Schema, nodes: set[str]) -> dict[str, str]:
     }
     others = build_ontology(nodes - names.keys(), schema.hierarchy)
     return {node: names.get(node) or _OWN_NAMES.get(node) or others.name(node) for node in nodes}
+
+
+def titles_of(schema: Schema, nodes: Collection[str], may_show: Callable[[str], bool]) -> dict[str, str]:
+    """By node, as a reader would say it: "Creatinine", or "I50 Heart failure"."""
+    names, titles = names_of(schema, set(nodes)), {}
+    for node in nodes:
+        plain = node.partition(UNIT)[0]
+        (system, _, code), name = plain.partition(":"), names[plain]
+        title = name if name == code or (name and system in _OWN_SYSTEMS) else f"{code} {name}".strip()
+        titles[node] = title if node == ROOT or may_show(node) else _UNNAMED
+    return titles

@@ -70,6 +70,9 @@ class Calibration(BaseModel):
             _lowered_sigmoid(some, self._lowerings(some, out))
         return table
 
+    def log_odds(self, scores: Floats) -> Floats:
+        return scores - self._lowering(scores)
+
     def _lowering(self, scores: Floats) -> Floats:
         return np.asarray(np.interp(scores, self.knots, np.subtract(self.knots, self.values)))
 

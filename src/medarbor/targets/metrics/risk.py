@@ -26,7 +26,7 @@ _SLOPE_SPREADS, _SLOPE_CHANCES = np.array([0.07, 0.35]), np.array([0.75, 0.25])
 _LEVEL_PRIOR = 1 / 3**2
 """The precision of the prior on a shift of the log-odds."""
 _CELLS_PER_UNIT = 32
-_SURE = 1e-7
+SURE = 1e-7
 
 Sums = Callable[[Floats], Floats]
 """From weights, patients by resamples, to weighted sums, groups by resamples."""
@@ -164,7 +164,7 @@ def auroc(scores: Floats, labels: Flags) -> float:
 
 
 def log_odds(probabilities: Floats) -> Floats:
-    safe = np.clip(probabilities.astype(np.float64), _SURE, 1 - _SURE)
+    safe = np.clip(probabilities.astype(np.float64), SURE, 1 - SURE)
     odds: Floats = np.log(safe) - np.log1p(-safe)
     return odds
 
