@@ -56,7 +56,7 @@ def test_a_lead_that_is_clear_between_two_models_is_not_among_many():
     draws = {name: value + rng.normal(0, 0.01, 1000) for name, value in figures.items()}
     assert clearly_beaten({name: figures[name] for name in "ab"}, draws) == ("a", ["b"])
     assert clearly_beaten(figures, draws) == ("a", [])
-    assert "no model clearly beats both simple rules" in verdict(figures, draws, ["b"], "AUROC", 100)[1]
+    assert "no model clearly beats both simple baselines" in verdict(figures, draws, ["b"], "AUROC", 100)[1]
 
 
 def test_a_comparison_says_by_how_much():
@@ -64,7 +64,7 @@ def test_a_comparison_says_by_how_much():
     figures = {"a": 0.5, "rule": 0.4, "other": 0.1}
     draws = {name: value + noise for name, value in figures.items()}
     _, details = verdict(figures, draws, ["rule", "other"], "F1", 100)
-    assert "leads the better rule, rule, by 0.1000 (95% paired interval +0.1000 to +0.1000)" in details
+    assert "leads the better baseline, rule, by 0.1000 (95% paired interval +0.1000 to +0.1000)" in details
 
 
 def test_text_stays_text_in_latex():

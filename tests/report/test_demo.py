@@ -25,7 +25,8 @@ def test_the_demo_leaves_a_report_and_predictors_and_can_run_again(tmp_path, mon
     assert "The cohort is synthetic" in printed
     page = (folder / "report.html").read_text("utf-8")
     assert "The cohort is synthetic" in page
-    assert f"Predicting medications with {medarbor.load(folder / 'medication').model}" in page
+    assert "Predicting death" in page
+    assert medarbor.load(folder / "medication").model == "arbor"
     assert medarbor.load(folder / "diagnosis").task == "diagnosis"
     assert medarbor.load(folder / "outcome").task == "outcome"
     assert "The highest risk among 20 new synthetic patients" in printed

@@ -37,10 +37,10 @@ def test_the_verdict_follows_the_paired_interval_and_the_calibration():
     good, high, worse, few = judged(1), judged(1, shift=1), judged(-1, patients=300), judged(1, patients=15)
     assert (good.beats_baselines, good.calibrated, good.advice) == (True, True, "")
     assert 0 < good.leads["age_sex"].low < good.leads["age_sex"].value < good.leads["age_sex"].high
-    assert "the better rule, age_sex" in good.margin
+    assert "the better baseline, age_sex" in good.margin
     assert (high.beats_baselines, high.calibrated) == (True, False) and "medarbor recalibrate" in high.advice
     assert "too high overall:" in high.calibration and "too extreme" in worse.calibration
-    assert (worse.beats_baselines, worse.headline) == (False, "it does not beat the simple rules.")
+    assert (worse.beats_baselines, worse.headline) == (False, "it does not beat the simple baselines.")
     assert (few.beats_baselines, few.calibrated) == (None, None)
 
 
@@ -62,7 +62,7 @@ def test_the_local_rules_are_what_the_site_would_train_itself(caplog):
     assert found["metrics"]["jaccard"] < 0.5 < own["value"].item()
     assert "counted on this data's training and validation patients" in found["remarks"][-1]
     assert source.evaluate(here)["model"].unique(maintain_order=True).to_list() == ["frequency", "repeat"]
-    assert "frequency does not beat the local rules" in caplog.text
+    assert "frequency does not beat the local baselines" in caplog.text
     assert "medarbor train DATA --task medication --init RUN" in caplog.text
 
 
@@ -78,7 +78,7 @@ def test_another_sites_labs_units_and_absent_inputs(tmp_path, capsys, caplog, ri
     printed, page = capsys.readouterr().out, Page(tmp_path / "site.html")
     assert "LOCAL:creatinine in mg/24h, where training had mg/dL" in caplog.text
     assert "Observation codes never seen in training: 2 of 8" in printed
-    assert "the local rules" in printed and "the local rules" in page.text
+    assert "the local baselines" in printed and "the local baselines" in page.text
     assert page.rows("Other units")["Creatinine (LOCAL creatinine)"][:2] == ["mg/24h", "mg/dL"]
     assert set(page.rows("Absent inputs")) == {"input", "Lactate", "Heart rate", "Creatinine"}
     assert page.rows("The commonest unseen codes")["observation"][0] == "LOCAL monitor 7"

@@ -41,10 +41,10 @@ _DEATH = QuestionOptions(outcome="death", at="admission+24h")
 _READMISSION = QuestionOptions(outcome="readmission", at="discharge", within="30d,90d,1y")
 # Each run's task, study and models. The first model is saved, and a second is on its own paper's task.
 _RUNS = {
-    "medication": ("medication", QuestionOptions(), ("arbor", "gbert")),
-    "diagnosis": ("diagnosis", QuestionOptions(), ("arbor", "hap")),
     "outcome": ("outcome", _DEATH, ("logistic",)),
     "readmission": ("outcome", _READMISSION, ("logistic",)),
+    "medication": ("medication", QuestionOptions(), ("arbor", "gbert")),
+    "diagnosis": ("diagnosis", QuestionOptions(), ("arbor", "hap")),
 }
 _NO_OPTIONS = QuestionOptions(), ReadOptions()
 NEWCOMERS = 20
@@ -75,7 +75,7 @@ class Demo:
 
 
 def demo(*, out: Path, patients: int, seed: int, overwrite: bool = False) -> Demo:
-    """Make a synthetic cohort, and save it in `out` with four runs and a report."""
+    """Make a synthetic cohort, and save it in `out` with four runs, and a report on the first."""
     files = Files(out / "synthetic-events.csv", out / "synthetic-record.csv", out / "report.html")
     training = TrainingOptions(seed=seed, threads=1, device="cpu")
     if patients < 100:
@@ -101,13 +101,7 @@ def demo(*, out: Path, patients: int, seed: int, overwrite: bool = False) -> Dem
         runs[folder] = trained[0]
         storage.write(out / folder, trained[0], overwrite=True)
     evaluate(
-        runs["medication"],
-        events,
-        Scoring(),
-        *_NO_OPTIONS,
-        html=files.report,
-        overwrite=True,
-        notes=[CAUTION],
+        runs["outcome"], record, Scoring(), *_NO_OPTIONS, html=files.report, overwrite=True, notes=[CAUTION]
     )
     return Demo(files, assessments, _new_patient(runs, seed + 1), _highest_risk(runs["outcome"], seed + 1))
 

@@ -84,7 +84,7 @@ class Predictor:
         interaction_penalty: float = 0.0,
         **options: Any,
     ) -> pl.DataFrame:
-        """The metrics of the model and of the rules, with 95% intervals, as rows of `model, metric, value,
+        """The metrics of the model and the baselines, with 95% intervals, as rows of `model, metric, value,
         low, high`. The arguments are those of `medarbor evaluate`."""
         options |= {"first_visits": first_visits, "per_patient": per_patient, "recall": recall}
         options |= {"interactions": interactions, "interaction_penalty": interaction_penalty}

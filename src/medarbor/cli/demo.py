@@ -44,33 +44,31 @@ def demo(
     from medarbor.api.demonstration import CAUTION, NEWCOMERS
 
     result = api.demo(out=out, patients=patients, seed=seed, overwrite=overwrite)
-    print(f"{patients:,} made-up patients with real ICD-9 and ATC codes.\n{CAUTION}")
-    _show_scores("medication", result.assessments["medication"])
-    _show_scores("diagnosis", result.assessments["diagnosis"])
-    _show_patient(result.patient)
-    print("\nNow with ages, vital signs and labs: who dies in hospital, asked 24 hours into each stay?")
-    _show_scores("outcome", result.assessments["outcome"])
+    print(f"{patients:,} made-up patients, with real codes, ages, vital signs and labs.\n{CAUTION}")
+    _show_scores("Who dies in hospital, judged 24 hours into each stay?", result.assessments["outcome"])
     _show_risk(result.highest_risk, NEWCOMERS)
-    print(
-        "\nRisk over time: who is readmitted after a discharge, where death competes and some are censored?"
-    )
+    print("\nWho is readmitted after a discharge, where death competes and some are censored?")
     show_spans(result.assessments["readmission"][0])
+    _show_scores("Which drugs will a visit have?", result.assessments["medication"])
+    _show_scores("Which diagnoses will the next visit have?", result.assessments["diagnosis"])
+    _show_patient(result.patient)
 
     print("\nmedarbor is research software, not a medical device. To try next:\n")
     for command in (
+        ["predict", out / "outcome", result.files.record, "--out", "risks.csv"],
         ["explain", out / "medication", result.files.events, "--patient", "P00003"],
-        ["evaluate", out / "outcome", result.files.record, "--html", "outcome.html"],
-        ["serve", out / "medication", out / "diagnosis"],
-        ["inspect", "YOUR_DATA"],
+        ["serve", out / "outcome", out / "medication"],
+        ["inspect", "YOUR_DATA", "--record", "whole"],
     ):
         print(f"  medarbor {shlex.join(map(str, command))}")
-    print(f"\nThe validation report, to open in a browser: {result.files.report}")
+    print(f"\nThe validation report on death, to open in a browser: {result.files.report}")
 
 
-def _show_scores(task: str, assessments: "list[Assessment]") -> None:
-    first, metrics = assessments[0], _METRICS[task]
+def _show_scores(question: str, assessments: "list[Assessment]") -> None:
+    first = assessments[0]
+    metrics = _METRICS[first.schema.task.target]
     results = {each.model: each.results[each.model] for each in assessments} | first.results
-    print(f"\nTask: {task}, on {len(first.examples):,} test patients (95% intervals in brackets)\n")
+    print(f"\n{question}\nScores on {len(first.examples):,} test patients, with 95% intervals:\n")
     rows = ([name, *(figure(result, metric) for metric in metrics)] for name, result in results.items())
     show_table(["model", *map(metric_title, metrics)], rows)
 

@@ -57,11 +57,11 @@ def verdict(
         baseline = max(baselines, key=figures.__getitem__)
         low, high = interval(draws[best] - draws[baseline])
         details.append(
-            f"It leads the better rule, {baseline}, by {figures[best] - figures[baseline]:.4f} (95% paired "
-            f"interval {low:+.4f} to {high:+.4f})."
+            f"It leads the better baseline, {baseline}, by {figures[best] - figures[baseline]:.4f} "
+            f"(95% paired interval {low:+.4f} to {high:+.4f})."
         )
     if not set(baselines) <= set(beaten):
-        details.append("So no model clearly beats both simple rules.")
+        details.append("So no model clearly beats both simple baselines.")
     details.append(
         f"Clearly means p < {_LEVEL} in a paired bootstrap, with Holm's correction for {len(figures)} models."
     )

@@ -96,7 +96,7 @@ def _rates(evidence: Evidence) -> ReportTable:
     if isinstance(prevalence := evidence.assessment.results.get("prevalence"), RiskResult):
         risks = prevalence.risks
         row = ["the outcome", percent(risks.expected), percent(risks.observed)]
-        note = "Both allow for censoring. The first is the risk that the rule prevalence gives everyone."
+        note = "Both allow for censoring. The first is the risk that the baseline prevalence gives everyone."
         return ReportTable("The outcome's rate", ["", "in development", "here"], [row], note)
     rows = [
         [r.code.partition(":")[2], r.name, percent(r.training), f"{100 * (r.here - r.training):+z.0f}"]

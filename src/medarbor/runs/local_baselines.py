@@ -39,5 +39,5 @@ def local_baselines(
             name: (baseline, fit_calibrator(baseline, examples, examples))
             for name, baseline in baselines.items()
         }
-        return fitted, f"The local rules were counted on {whom}."
+        return fitted, f"The local baselines were counted on {whom}."
     return {}, ""

@@ -71,8 +71,8 @@ def judge(
         if metric in result.intervals and metric in baseline.intervals:
             gaps = result.draws(metric) - baseline.draws(metric)
             leads[name] = Lead(result.metrics[metric] - baseline.metrics[metric], *interval(gaps))
-    these = "the local rules" if any(name.startswith("local ") for name in baselines) else "the simple rules"
-    these = these if len(baselines) > 1 else f"the rule {next(iter(baselines))}"
+    kind = "local" if any(name.startswith("local ") for name in baselines) else "simple"
+    these = f"the {kind} baselines" if len(baselines) > 1 else f"the baseline {next(iter(baselines))}"
     beats, margin = None, ""
     if not leads:
         headline = f"These patients' answers give no {title}, so {model} cannot be judged."
@@ -86,9 +86,10 @@ def judge(
             headline = f"{model} beats {these}{', but it was trained on some of these patients' * flattered}."
         else:
             headline = f"{model} does not {'beat' if lead.value <= 0 else 'clearly beat'} {these}."
+        rival = f"the better baseline, {best}" if len(baselines) > 1 else best
         margin = (
             f"Its {title.replace('Mean', 'mean')} is {result.metrics[metric]:.3f}, against "
-            f"{baselines[best].metrics[metric]:.3f} for {'the better rule, ' * (len(baselines) > 1)}{best}: "
+            f"{baselines[best].metrics[metric]:.3f} for {rival}: "
             f"a difference of {lead.value:+.3f} (95% paired interval {lead.low:+.3f} to {lead.high:+.3f})."
         )
     calibrated, calibration = (beats is not None and result.calibration()) or (None, "")
