@@ -40,16 +40,26 @@ class PolarsRows:
 
 
 def scan_parquet(item: Item) -> pl.LazyFrame:
-    if isinstance(item, File):
-        return pl.scan_parquet(item.path, glob=False)
-    # Parquet is read from its end, which an archive cannot give without unpacking all that comes before.
+    source = item.path if isinstance(item, File) else _unpacked(item)
+    scan = pl.scan_parquet(source, glob=False)
+    schema, nanoseconds = scan.collect_schema(), pl.Datetime("ns", None)
+    if nanoseconds not in schema.dtypes():
+        return scan
+    # Spark's INT96 times are otherwise read as nanoseconds, which end in 2262: 9999-12-31 would become that.
+    wider = {name: pl.Datetime("us") if dtype == nanoseconds else dtype for name, dtype in schema.items()}
+    casts = pl.ScanCastOptions(datetime_cast="nanosecond-downcast")
+    return pl.scan_parquet(source, glob=False, schema=wider, cast_options=casts)
+
+
+def _unpacked(item: Item) -> bytes:
+    """Parquet is read from its end, which an archive cannot give without unpacking all that comes before."""
     with item.open() as file:
         content = file.read(MAX_PACKED_PARQUET + 1)
     if len(content) > MAX_PACKED_PARQUET:
         raise MedarborError(
             f"{item} is over {MAX_PACKED_PARQUET >> 30} GiB, the limit for Parquet in a zip. Unpack it first."
         )
-    return pl.scan_parquet(content)
+    return content
 
 
 class PandasRows:

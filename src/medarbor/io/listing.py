@@ -16,6 +16,10 @@ from medarbor.io.postgres import Postgres
 
 MAX_DEPTH = 6
 _DATA = (".csv", ".tsv", ".parquet", ".pq", "json", ".jsonl", ".xlsx")
+_OF_SPARK = {
+    "_temporary": "Spark left it from a task that did not finish. Check that the export is whole.",
+    "_delta_log": "A Delta table's log is not followed, so deleted rows are read too. Export plain Parquet.",
+}
 MANIFEST = "predictor.json"
 """What marks a folder as a saved run."""
 
@@ -50,6 +54,8 @@ def open_source(source: str | os.PathLike[str], schema: str | None = None) -> It
         for item in items:
             if path in item.parents:
                 item.find_partitions(path)
+                for folder in _OF_SPARK.keys() & item.path.relative_to(path).parts:
+                    item.pass_over(_OF_SPARK[folder], warn=True)
         yield sorted(items, key=lambda item: (len(item.parts), item.path))
 
 
