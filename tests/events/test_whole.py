@@ -1,6 +1,5 @@
 """The whole record: what each row becomes, and when it is known."""
 
-import gc
 import io
 import random
 from datetime import datetime, timedelta
@@ -272,7 +271,6 @@ def test_parts_and_the_order_of_rows_change_nothing(monkeypatch):
     whole = read_events(rows, WHOLE)
     pieces = list(rows.sample(fraction=1, shuffle=True, seed=0).iter_slices(150))
     monkeypatch.setattr(shards, "SHARD_ROWS", 60)
-    monkeypatch.setattr(shards, "MANY_CHUNKS", 3)
     dataset = clean(event_table.read(pieces, WHOLE), WHOLE, None, "events", "pieces")
     parts = list(dataset.shards())
     assert len(parts) > 3
@@ -340,20 +338,6 @@ def test_both_records_form_the_same_visits():
 )
 def test_a_code_loses_the_x_that_pads_it(written, expected):
     assert medarbor.read(table(f"a,1,2020-01-01,dx,ICD10CM,{written},,,,,"))["code"].item() == expected
-
-
-def test_rows_beyond_memory_wait_in_a_private_folder_that_goes(monkeypatch, tmp_path):
-    rows = random_rows(6).drop("_known")
-    expected = read_events(rows, WHOLE).frame()
-    monkeypatch.setattr(shards, "SHARD_ROWS", 200)
-    monkeypatch.setattr(shards, "BYTES_IN_MEMORY", 0)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    waiting = read_events(rows, WHOLE).shards()
-    gc.collect()
-    assert [folder.stat().st_mode & 0o777 for folder in tmp_path.iterdir()] == [0o700]
-    assert pl.concat(waiting).equals(expected)
-    gc.collect()
-    assert not list(tmp_path.iterdir())
 
 
 def test_a_drug_with_a_concept_and_no_class_is_kept_by_its_concept(tmp_path):

@@ -5,21 +5,25 @@
 3. `clean_shard` cleans each shard on its own, given those decisions.
 """
 
+from functools import partial
+
 import polars as pl
 
 from medarbor.errors import MedarborError
-from medarbor.events.clean_shard import clean_shard
-from medarbor.events.decisions import decide
+from medarbor.events.clean_shard import CleanShard, clean_shard
+from medarbor.events.decisions import Decisions, decide
 from medarbor.events.intake import Intake
 from medarbor.events.labs.mapping import LabMap
 from medarbor.events.ledger import Ledger, listed
 from medarbor.events.options import ReadOptions
+from medarbor.events.packed import Packed
 from medarbor.events.raw import Raw, Terms
 from medarbor.events.schema import Calendar
-from medarbor.events.shards import Frames
+from medarbor.events.shards import Frames, RawShard
 from medarbor.events.table import Events
 from medarbor.terminology import Ontology
 from medarbor.terminology.drugs.drug_map import DrugMap
+from medarbor.workers.progress import NOT_KEPT, Progress
 
 # MIMIC moves each patient's dates to between 2100 and 2200.
 SHIFTED_FROM = 2080
@@ -34,6 +38,7 @@ def clean(
     format: str,
     name: str,
     lab_map: LabMap | None = None,
+    progress: Progress = NOT_KEPT,
 ) -> Events:
     """The event table of `raw`. It may be empty; the ledger then says why."""
     ledger = Ledger(notes=raw.notes, cannot_say=raw.cannot_say)
@@ -44,13 +49,13 @@ def clean(
     decisions = decide(intake, raw, options, drug_map, lab_map, ledger)
 
     frames, used, last_times = Frames(), [], pl.Series(dtype=pl.Datetime("us"))
-    for rows in intake.sharder:
-        shard = clean_shard(rows, decisions)
+    job = partial(_clean, decisions, wants_terms=raw.terms is not None)
+    for shard, its_terms in progress.map(job, intake.sharder.shards(), "cleaned"):
         ledger.add(shard.ledger)
         if shard.rows.height:
-            frames.append(shard.rows.frame())
+            frames.append(shard.rows)
             last_times.append(shard.last_times)
-            used += [_terms_of(shard.rows.frame())] if raw.terms else []
+            used += its_terms
 
     everyone = intake.patients["patient_id"] if raw.patients is None else raw.patients
     ledger.patients_left_out = everyone.n_unique() - len(last_times)
@@ -77,8 +82,14 @@ def clean(
     )
 
 
-def _terms_of(shard: pl.DataFrame) -> pl.DataFrame:
+def _clean(decisions: Decisions, rows: RawShard, wants_terms: bool) -> tuple[CleanShard, list[pl.DataFrame]]:
+    shard = clean_shard(rows.frame(), decisions)
+    return shard, [_terms_of(shard.rows)] if wants_terms else []
+
+
+def _terms_of(rows: Packed) -> pl.DataFrame:
     """The distinct `system` and `code` of a shard's codes, observations and concepts."""
+    shard = rows.scan().select("system", "code", "concept").collect(engine="in-memory")
     concepts = (
         shard["concept"].drop_nulls().unique().str.splitn(":", 2).struct.rename_fields(["system", "code"])
     )

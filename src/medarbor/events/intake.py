@@ -16,7 +16,7 @@ from medarbor.events.ledger import Ledger, counts_of
 from medarbor.events.options import ReadOptions
 from medarbor.events.raw import Raw, as_flag, as_whole_number, by_distinct, cell, identifier, refuse, text_of
 from medarbor.events.schema import ALL_KINDS, ICU, IS_FACT, VISIT_KEY
-from medarbor.events.shards import Sharder
+from medarbor.events.shards import Chunk, Sharder, chunk_of
 from medarbor.events.spelling import KIND_SPELLINGS, NO_CODE, OTHER_KINDS
 from medarbor.events.times import TimeReader
 from medarbor.events.visit_words import visit_ending, visit_type
@@ -112,7 +112,7 @@ def _batches(raw: Raw) -> Iterator[tuple[int, RowBatch]]:
     return ((tables.setdefault(it.origin, len(tables)), it) for it in all_batches() if it.rows.height)
 
 
-def _take_in(rules: _Rules, numbered: tuple[int, RowBatch]) -> tuple[list[pl.DataFrame], Found]:
+def _take_in(rules: _Rules, numbered: tuple[int, RowBatch]) -> tuple[list[Chunk | pl.DataFrame], Found]:
     """A batch's usable rows, as a frame of codes and one for each other kind; and what they show."""
     (table, batch), found, parts = numbered, Found(), []
     rows = _typed(batch.located())
@@ -141,7 +141,7 @@ def _take_in(rules: _Rules, numbered: tuple[int, RowBatch]) -> tuple[list[pl.Dat
         elif kind == "visit":
             part = _visits(part, found)
         kept = [name for name in (*_COMMON, *_COLUMNS.get(kind, ())) if name in part.columns]
-        parts.append(part[kept].hstack([part["group"].alias("kind")]))
+        parts.append(chunk_of(part[kept].hstack([part["group"].alias("kind")])))
     return parts, found
 
 

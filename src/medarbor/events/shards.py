@@ -1,146 +1,261 @@
 """Frames that may not fit in memory, and how rows in any order become shards of whole patients."""
 
-import io
+import math
 import os
-import shutil
-import tempfile
+import pickle
+import threading
 import weakref
-from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import NamedTuple
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import IO, NamedTuple, Protocol, TypeVar
 
-import numpy as np
 import polars as pl
 
-from medarbor.events.frames import filled, ranks
-from medarbor.io.outputs import writing
+from medarbor.events.frames import sort
+from medarbor.events.packed import Packed
+from medarbor.io.work_files import needs_disk, work_file, writing_work_file
+from medarbor.workers import side_by_side
 
 SHARD_ROWS = 250_000
 """About how many rows are cleaned, and handed on, at one time."""
-BYTES_IN_MEMORY = 200 << 20
-"""Compressed, that is about 20 million rows."""
-_SHARDS_IN_A_CHUNK = 2
-MANY_CHUNKS = 25
+_PIECES_IN_A_SHARD = 8
+_MOST_TIMES_UNPACKED = 4
+_PARTS = 8
+
+Result = TypeVar("Result")
 
 
-class _Compressed(NamedTuple):
-    """A frame less its empty columns."""
+class OnDisk(Protocol):
+    @property
+    def height(self) -> int: ...
 
-    content: bytes | Path
-    schema: pl.Schema
+    def load(self) -> Packed: ...
 
 
 class Frames:
-    """A list of frames. The first stays as it is. Later ones are compressed, and past `BYTES_IN_MEMORY`
-    they wait in a private temporary folder, which goes when the list does."""
+    """A list of packed frames. Once they outgrow memory, further ones wait in a work file."""
 
-    def __init__(self, frames: Iterable[pl.DataFrame] = (), *, slice_rows: int | None = None) -> None:
-        """`slice_rows` is about how many rows will be read at a time, if not whole frames."""
-        self._slice_rows = slice_rows
-        self._items: list[pl.DataFrame | _Compressed] = []
-        self._folder: Path | None = None
+    def __init__(self, frames: Iterable[pl.DataFrame | Packed | OnDisk] = ()) -> None:
+        self._items: list[Packed | OnDisk] = []
+        self._file: _WorkFile | None = None
         self._bytes = self.height = 0
         for frame in frames:
             self.append(frame)
 
-    def append(self, frame: pl.DataFrame) -> None:
-        self.height += frame.height
-        if not self._items:
-            self._items.append(frame)
-            return
-        content, group_rows = io.BytesIO(), self._slice_rows or frame.height
-        frame[filled(frame)].write_parquet(
-            content, compression="lz4", statistics=False, row_group_size=group_rows
-        )
-        self._bytes += content.tell()
-        stored = content.getvalue() if self._bytes <= BYTES_IN_MEMORY else self._saved(content)
-        self._items.append(_Compressed(stored, frame.schema))
+    def append(self, frame: pl.DataFrame | Packed | OnDisk) -> None:
+        item = Packed.of(frame) if isinstance(frame, pl.DataFrame) else frame
+        self.height += item.height
+        if isinstance(item, Packed):
+            self._bytes += item.nbytes
+            if needs_disk(self._bytes):
+                self._file = self._file or _WorkFile()
+                item = self._file.put(item)
+        self._items.append(item)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, place: int) -> Packed:
+        item = self._items[place]
+        return item if isinstance(item, Packed) else item.load()
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        for item, scan in zip(self._items, self.scan(), strict=True):
-            yield item if isinstance(item, pl.DataFrame) else scan.collect(engine="in-memory").rechunk()
+        return (self[place].frame() for place in range(len(self)))
 
     def scan(self) -> Iterator[pl.LazyFrame]:
         """For reading only some columns or rows of each."""
-        for item in self._items:
-            if isinstance(item, pl.DataFrame):
-                yield item.lazy()
-                continue
-            scan = pl.scan_parquet(item.content)
-            stored = scan.collect_schema()
-            yield scan.select(
-                name if name in stored else pl.lit(None, dtype).alias(name)
-                for name, dtype in item.schema.items()
-            )
+        return (self[place].scan() for place in range(len(self)))
 
-    def _saved(self, content: io.BytesIO) -> Path:
-        with writing(f"to the temporary folder {tempfile.gettempdir()}"):
-            if self._folder is None:
-                self._folder = Path(tempfile.mkdtemp(prefix="medarbor-"))
-                weakref.finalize(self, _remove, self._folder, os.getpid())
-            path = self._folder / str(len(self._items))
-            path.write_bytes(content.getbuffer())
-        return path
+    def map(self, function: Callable[[Packed], Result]) -> Iterator[Result]:
+        """Side by side. Each worker unpacks what it needs of its frame."""
+        frames = (self[place] for place in range(len(self)))
+        return side_by_side(function, list(frames) if len(self) == 1 else frames)
 
 
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:  # a forked worker only borrows it
-        shutil.rmtree(folder, ignore_errors=True)
+class _WorkFile:
+    def __init__(self) -> None:
+        self._file, self._lock = work_file(), threading.Lock()
+        weakref.finalize(self, _close, self._file)
+
+    def put(self, frame: Packed) -> "_Waiting":
+        with self._lock, writing_work_file():
+            start = self._file.seek(0, os.SEEK_END)
+            pickle.dump(frame, self._file)
+            self._file.flush()
+        return _Waiting(self, start, frame.height)
+
+    def get(self, start: int) -> Packed:
+        with self._lock:
+            self._file.seek(start)
+            frame: Packed = pickle.load(self._file)
+        return frame
+
+
+def _close(file: IO[bytes]) -> None:
+    with suppress(OSError):  # a full disk has been reported already
+        file.close()
+
+
+class _Waiting(NamedTuple):
+    file: _WorkFile
+    start: int
+    height: int
+
+    def load(self) -> Packed:
+        return self.file.get(self.start)
+
+
+class Patients(NamedTuple):
+    """A range of patients' ids, and a number of their rows."""
+
+    first: str
+    last: str
+    height: int
+
+
+class Chunk(NamedTuple):
+    """Rows that are sorted by patient and cut into small pieces, so that few are unpacked for a shard."""
+
+    pieces: list[tuple[Patients, Packed]]
+    counts: pl.DataFrame
+    """Each `patient_id` with its `count` of rows."""
+
+
+def chunk_of(rows: pl.DataFrame) -> Chunk | pl.DataFrame:
+    """The costly part of `Sharder.add`, which any worker can do. A few rows stay as they are."""
+    return _sorted_chunk(rows) if rows.height >= SHARD_ROWS // _PIECES_IN_A_SHARD else rows
+
+
+def _sorted_chunk(rows: pl.DataFrame) -> Chunk:
+    if not rows["patient_id"].is_sorted():
+        rows = sort(rows, ["patient_id"])
+    count = math.ceil(rows.height / (SHARD_ROWS // _PIECES_IN_A_SHARD)) or 1
+    pieces = [
+        (Patients(piece["patient_id"][0], piece["patient_id"][-1], piece.height), Packed.of(piece))
+        for piece in rows.iter_slices(math.ceil(rows.height / count) or 1)
+    ]
+    runs = rows["patient_id"].rle().struct.unnest()
+    return Chunk(pieces, runs.select(patient_id="value", count=pl.col("len").cast(pl.Int64)))
+
+
+class RawShard(NamedTuple):
+    """The pieces that hold some patients' rows. Without a range of patients, all their rows are wanted."""
+
+    pieces: Sequence[Packed | pl.DataFrame]
+    patients: Patients | None = None
+
+    def frame(self) -> pl.DataFrame:
+        """Each patient's rows are in the order in which they came."""
+        parts = []
+        for piece in self.pieces:
+            rows = piece.frame() if isinstance(piece, Packed) else piece
+            if self.patients:
+                start = rows["patient_id"].search_sorted(self.patients.first, "left")
+                rows = rows[start : rows["patient_id"].search_sorted(self.patients.last, "right")]
+            parts.append(rows)
+        return pl.concat(parts, how="diagonal", rechunk=True)
 
 
 class Sharder:
-    """Takes rows in any order, and gives them back in shards of whole patients, in order of their ids.
-
-    Rows are stored in chunks that are sorted by patient. A shard is a range of patients from every chunk.
-    """
+    """Takes rows in any order, and gives them back in shards of whole patients, in order of their ids."""
 
     def __init__(self) -> None:
-        self._chunks = Frames(slice_rows=20_000)
+        self._pieces = _Pieces()
         self._waiting: list[pl.DataFrame] = []
         self._counts: list[pl.DataFrame] = []
 
-    def add(self, rows: pl.DataFrame) -> None:
-        self._waiting.append(rows)
-        if sum(frame.height for frame in self._waiting) >= _SHARDS_IN_A_CHUNK * SHARD_ROWS:
-            self._store()
-
-    def _store(self) -> None:
-        rows = pl.concat(self._waiting, how="diagonal", rechunk=True)
-        self._waiting = []
-        if not rows["patient_id"].is_sorted():
-            places = ranks(rows["patient_id"]).to_numpy()
-            rows = rows[np.argsort(places, kind="stable").astype(np.uint32)]
-        self._counts.append(rows["patient_id"].rle().struct.unnest().select(patient_id="value", count="len"))
-        self._chunks.append(rows)
+    def add(self, rows: Chunk | pl.DataFrame) -> None:
+        if isinstance(rows, Chunk):
+            self._store_waiting()
+            self._store(rows)
+        else:
+            self._waiting.append(rows)
+            if sum(frame.height for frame in self._waiting) >= 2 * SHARD_ROWS:
+                self._store_waiting()
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        if not self._counts:
-            if self._waiting:
-                yield pl.concat(self._waiting, how="diagonal", rechunk=True)
-            return
-        if self._waiting:
-            self._store()
-        count = pl.col("count").cast(pl.Int64)
-        patients = pl.concat(self._counts).group_by("patient_id").agg(count.sum()).sort("patient_id")
-        patients = patients.select("patient_id", shard=(count.cum_sum() - count) // SHARD_ROWS)
-        # With many chunks, several shards are fetched at once, or finding the rows would cost most.
-        at_once = 1 + len(self._counts) // MANY_CHUNKS
-        for _, some in patients.group_by(pl.col("shard") // at_once, maintain_order=True):
-            rows = self._between(some["patient_id"][0], some["patient_id"][-1])
-            if at_once == 1:
-                yield rows
-            else:
-                shards = rows.join(some, on="patient_id", maintain_order="left").partition_by(
-                    "shard", as_dict=True
-                )
-                yield from (shards[number].drop("shard") for number in sorted(shards))
+        return (shard.frame() for shard in self.shards())
 
-    def _between(self, first: str, last: str) -> pl.DataFrame:
-        parts = []
-        for chunk, counts in zip(self._chunks.scan(), self._counts, strict=True):
-            start = counts["patient_id"].search_sorted(first, "left")
-            stop = counts["patient_id"].search_sorted(last, "right")
-            if start < stop:
-                offset, length = int(counts["count"][:start].sum()), int(counts["count"][start:stop].sum())
-                parts.append(chunk.slice(offset, length).collect(engine="in-memory"))
-        return pl.concat(parts, how="diagonal", rechunk=True)
+    def shards(self) -> Iterable[RawShard]:
+        if not self._counts:
+            return [RawShard(self._waiting)] if self._waiting else []
+        self._store_waiting()
+        count, patient = pl.col("count"), pl.col("patient_id")
+        shards = (
+            self._counted()
+            .sort(patient)
+            .group_by(shard=(count.cum_sum() - count) // SHARD_ROWS, maintain_order=True)
+            .agg(first=patient.first(), last=patient.last(), height=count.sum())
+        )
+        return self._pieces.shards([Patients(*row) for row in shards.drop("shard").iter_rows()])
+
+    def _store_waiting(self) -> None:
+        if self._waiting:
+            waiting, self._waiting = RawShard(self._waiting), []
+            self._store(_sorted_chunk(waiting.frame()))
+
+    def _store(self, chunk: Chunk) -> None:
+        self._pieces.add(chunk)
+        self._counts.append(chunk.counts)
+        # In a table in no order, every chunk names most of the patients.
+        if sum(counts.height for counts in self._counts) > 4 * max(self._counts[0].height, SHARD_ROWS):
+            self._counts = [self._counted()]
+
+    def _counted(self) -> pl.DataFrame:
+        return pl.concat(self._counts).group_by("patient_id").sum()
+
+
+class _Pieces:
+    """Pieces in the order in which they came, each with its range of patients."""
+
+    def __init__(self) -> None:
+        self._frames, self._ranges = Frames(), list[Patients]()
+
+    def add(self, chunk: Chunk) -> None:
+        for patients, piece in chunk.pieces:
+            self._ranges.append(patients)
+            self._frames.append(piece)
+
+    def shards(self, wanted: list[Patients]) -> Iterator[RawShard]:
+        """In a large table in no order, each piece spans many shards. To unpack it for each of them would
+        take the square of the time, so the patients are then taken in parts, whose rows are sorted again."""
+        spans = self._spans(wanted)
+        unpacked = sum(len(span) * piece.height for span, piece in zip(spans, self._ranges, strict=True))
+        if len(wanted) <= _PARTS or unpacked <= _MOST_TIMES_UNPACKED * self._frames.height:
+            places: list[list[int]] = [[] for _ in wanted]
+            for place, span in enumerate(spans):
+                for shard in span:
+                    places[shard].append(place)
+            for patients, its in zip(wanted, places, strict=True):
+                yield RawShard([self._frames[place] for place in its], patients)
+            return
+        size = math.ceil(len(wanted) / _PARTS)
+        for start in range(0, len(wanted), size):
+            part, narrower = wanted[start : start + size], _Pieces()
+            for chunk in side_by_side(
+                _sorted_again, self._batches(Patients(part[0].first, part[-1].last, 0))
+            ):
+                narrower.add(chunk)
+            yield from narrower.shards(part)
+
+    def _spans(self, wanted: list[Patients]) -> list[range]:
+        """For each piece, the places of the wanted ranges that it overlaps."""
+        firsts, lasts = [each.first for each in wanted], [each.last for each in wanted]
+        return [range(bisect_left(lasts, it.first), bisect_right(firsts, it.last)) for it in self._ranges]
+
+    def _batches(self, patients: Patients) -> Iterator[RawShard]:
+        """These patients' rows, a few pieces at a time."""
+        batch: list[Packed] = []
+        for place, span in enumerate(self._spans([patients])):
+            if span:
+                batch.append(self._frames[place])
+            if sum(piece.height for piece in batch) >= 3 * SHARD_ROWS:
+                yield RawShard(batch, patients)
+                batch = []
+        if batch:
+            yield RawShard(batch, patients)
+
+
+def _sorted_again(rows: RawShard) -> Chunk:
+    return _sorted_chunk(rows.frame())

@@ -34,7 +34,7 @@ class _Counts(NamedTuple):
 def inspect_events(events: Events) -> dict[str, Any]:
     """A summary that is ready for JSON and holds no patient's id."""
     ledger = events.ledger.to_dict()
-    counts = _Counts(*map(pl.concat, zip(*map(_count, events.shards()), strict=True)))
+    counts = _Counts(*map(pl.concat, zip(*events.map(_count), strict=True)))
     patients, visits = counts.patients, counts.visits
     codes = counts.terms.group_by("kind", "system").agg(pl.sum("rows"), distinct=_CODE.n_unique())
     tasks = {kind: _code_task(visits, kind) for kind in ("medication", "diagnosis", "procedure")}

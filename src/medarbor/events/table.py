@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import polars as pl
 
-from medarbor.events.schema import CODES_SCHEMA, SCHEMA, WHOLE_SCHEMA
+from medarbor.events.schema import CODES_SCHEMA, SCHEMA, WHOLE_SCHEMA, WRITTEN_SCHEMA
 from medarbor.events.shards import Frames
 from medarbor.events.views import further_columns, visits_of_codes
 from medarbor.terminology.drugs.review import review_table
-from medarbor.workers import side_by_side
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from medarbor.events.ledger import Ledger
     from medarbor.events.observations import Labs
     from medarbor.events.options import Record
+    from medarbor.events.packed import Packed
     from medarbor.events.schema import Calendar
     from medarbor.terminology import Ontology
     from medarbor.terminology.drugs.choice import Choice, Order
@@ -63,7 +63,7 @@ class Events:
 
         It must pickle, change nothing shared, and log nothing.
         """
-        return side_by_side(function, self.shards())
+        return self.frames.map(partial(_on_rows, function))
 
     def frame(self) -> pl.DataFrame:
         """The event table as one frame. The whole record of a hospital may not fit in memory."""
@@ -71,16 +71,14 @@ class Events:
 
     def public_shards(self) -> Iterator[pl.DataFrame]:
         """What `read` and `convert` give: visits of codes, or the whole record as it is written."""
-        for scan in self.frames.scan():
-            shard = scan.select(self.public_schema.names()).collect(engine="in-memory")
-            yield shard if self.record == "whole" else visits_of_codes(shard.rechunk())
+        return self.frames.map(partial(public_rows, self.public_schema))
 
     @cached_property
     def public_schema(self) -> pl.Schema:
         if self.record == "codes":
             return CODES_SCHEMA
-        further = further_columns(self.frames.scan(), self.visits_are_typed)
-        return pl.Schema({name: SCHEMA[name] for name in (*WHOLE_SCHEMA, *further)})
+        names = set(WHOLE_SCHEMA).union(*self.frames.map(partial(_further_columns, self.visits_are_typed)))
+        return pl.Schema({name: dtype for name, dtype in WRITTEN_SCHEMA.items() if name in names})
 
     def public(self) -> pl.DataFrame:
         return pl.concat([pl.DataFrame(schema=self.public_schema), *self.public_shards()])
@@ -118,10 +116,9 @@ class Events:
     def _census(self) -> tuple[pl.Series, int]:
         """The patients' ids, and the number of `visit` rows."""
         ids, visits = pl.Series("patient_id", dtype=pl.String), 0
-        for scan in self.frames.scan():
-            shard = scan.select("patient_id", "kind").collect(engine="in-memory")
-            ids.append(shard["patient_id"].unique(maintain_order=True))
-            visits += int((shard["kind"] == "visit").sum())
+        for its_ids, its_visits in self.frames.map(_census_of):
+            ids.append(its_ids)
+            visits += its_visits
         return ids, visits
 
     @property
@@ -131,3 +128,22 @@ class Events:
 
     def __repr__(self) -> str:
         return f"<Events {self.name}: {self.format}, {self.patients:,} patients, {self.height:,} rows>"
+
+
+def public_rows(schema: pl.Schema, shard: Packed) -> pl.DataFrame:
+    """One shard in the `public_schema` of its events."""
+    rows = shard.scan().select(schema.names()).collect(engine="in-memory")
+    return visits_of_codes(rows.rechunk()) if schema == CODES_SCHEMA else rows
+
+
+def _on_rows(function: Callable[[pl.DataFrame], Result], shard: Packed) -> Result:
+    return function(shard.frame())
+
+
+def _further_columns(visits_are_typed: bool, shard: Packed) -> list[str]:
+    return further_columns(shard.scan(), visits_are_typed)
+
+
+def _census_of(shard: Packed) -> tuple[pl.Series, int]:
+    rows = shard.scan().select("patient_id", "kind").collect(engine="in-memory")
+    return rows["patient_id"].rle().struct.field("value"), int((rows["kind"] == "visit").sum())

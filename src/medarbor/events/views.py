@@ -1,6 +1,5 @@
 """The event table as users get it: visits of codes, or the whole record."""
 
-from collections.abc import Iterable
 from datetime import time
 
 import polars as pl
@@ -11,7 +10,7 @@ from medarbor.events.schema import CODES_SCHEMA, IS_VISIT, VISIT_KEY
 _OF_CODES = ["kind", "position", "system", "code"]
 
 
-def further_columns(shards: Iterable[pl.LazyFrame], visits_are_typed: bool) -> list[str]:
+def further_columns(shard: pl.LazyFrame, visits_are_typed: bool) -> list[str]:
     """The whole record's optional columns that say something which its other columns do not."""
     is_midnight = pl.col("time").dt.time() == time.min
     looks_timed = ~is_midnight | (pl.col("known").dt.time() != time.max)
@@ -25,8 +24,8 @@ def further_columns(shards: Iterable[pl.LazyFrame], visits_are_typed: bool) -> l
         **{name: pl.col(name).is_not_null() for name in ("ending", "concept", "on_admission")},
     }
     answers = [tells.any().alias(name) for name, tells in telling.items()]
-    found = [shard.select(answers).collect(engine="in-memory") for shard in shards]
-    return [name for name in telling if any(row[name].item() for row in found)]
+    found = shard.select(answers).collect(engine="in-memory")
+    return [name for name in telling if found[name].item()]
 
 
 def visits_of_codes(events: pl.DataFrame) -> pl.DataFrame:

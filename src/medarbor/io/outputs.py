@@ -25,7 +25,7 @@ def locked(path: str | os.PathLike[str]) -> Iterator[None]:
     The system frees the lock when its process dies. A thread may take it again while it holds it.
     """
     real = _real(path)
-    lock = FileLock(_beside(real, "lock"), timeout=0, is_singleton=True)
+    lock = FileLock(beside(real, "lock"), timeout=0, is_singleton=True)
     with ExitStack() as stack:
         with writing(path):
             real.parent.mkdir(parents=True, exist_ok=True)
@@ -51,7 +51,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
                 yield device
             return
         real = _real(path)
-        draft = _beside(real, "partial")
+        draft = beside(real, "partial")
         with locked(path), ExitStack() as stack:
             stack.callback(_remove, draft)
             with draft.open("xb") as file:
@@ -70,7 +70,7 @@ def replacing_folder(path: str | os.PathLike[str], ours: Collection[str] = ()) -
     What was in the old one stays, unless the new one has its name or `ours` does.
     """
     real = _real(path)
-    draft, old = _beside(real, "partial"), _beside(real, "old")
+    draft, old = beside(real, "partial"), beside(real, "old")
     with locked(path), writing(path):
         try:
             draft.mkdir()
@@ -105,8 +105,8 @@ def writing(path: object) -> Iterator[None]:
 
 def _clear_leftovers(real: Path) -> None:
     """Remove a draft, and finish or undo the exchange of two folders."""
-    _remove(_beside(real, "partial"))
-    old = _beside(real, "old")
+    _remove(beside(real, "partial"))
+    old = beside(real, "old")
     if old.is_dir() and not real.exists():
         old.rename(real)
     elif old.is_dir():
@@ -120,8 +120,9 @@ def _real(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.realpath(path))
 
 
-def _beside(real: Path, ending: str) -> Path:
+def beside(output: Path, ending: str) -> Path:
     """A hidden name that belongs to this output alone, however long its own name is."""
+    real = _real(output)
     return real.parent / f".{real.name[:40]}.{zlib.crc32(os.fsencode(real.name)):08x}.{ending}"
 
 
