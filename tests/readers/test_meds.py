@@ -1,7 +1,9 @@
+import json
 from datetime import datetime
 
 import polars as pl
 
+import medarbor
 from medarbor.readers import read_events
 from tests.readers.tables import read_whole, record_of, rows_of
 
@@ -130,3 +132,14 @@ def test_the_codes_of_meds_etl(tmp_path):
     ]
     assert record_of(dataset, "medication", "code", "concept") == [("A10A", None), (None, "RXNORM:855332")]
     assert any("--drug-map" in note for note in dataset.ledger.notes)
+
+
+def test_mimics_results_at_midnight_are_known_then(tmp_path):
+    rows = [(1, datetime(2150, 1, 1, 20), "HOSPITAL_ADMISSION", None)]
+    rows += [(1, datetime(2150, 1, 2), code, 1.5) for code in ("LAB//50912//mg/dL", "Weight (Lbs)")]
+    table = pl.DataFrame(rows, ["subject_id", "time", "code", "numeric_value"], orient="row")
+    table.write_parquet(tmp_path / "data" / "0.parquet", mkdir=True)
+    (tmp_path / "metadata").mkdir()
+    (tmp_path / "metadata" / "dataset.json").write_text(json.dumps({"dataset_name": "MIMIC-IV"}))
+    hours = dict(medarbor.read(tmp_path, record="whole").select("code", pl.col("known").dt.hour()).rows())
+    assert (hours["50912"], hours["Weight (Lbs)"]) == (0, 23)

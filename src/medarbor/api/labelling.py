@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -14,12 +15,13 @@ from medarbor.io.tables import is_parquet
 from medarbor.io.write import check_events_path, write_csv, write_parquet
 from medarbor.options import LabelOptions, QuestionOptions, input_files
 from medarbor.readers import ReadOptions, Source, read_events
+from medarbor.readers.labels import read_labels
 from medarbor.study.attrition import Questions
 from medarbor.study.definition import Study
 from medarbor.study.label_tables import own_span
 from medarbor.study.outcomes import one_class
+from medarbor.study.outline import fuller_outline, needs_only_stays
 from medarbor.study.questions import check_outcome, with_outcome
-from medarbor.training.training_set import with_hierarchies, with_label_table
 
 log = logging.getLogger("medarbor")
 
@@ -58,11 +60,15 @@ def _label(
     study = Study().for_answers(study_options)
     if study_options.labels is None:
         check_outcome(study)
-    table = with_label_table(study_options, reading).labels
+    table = None if study_options.labels is None else read_labels(study_options.labels, reading)
     if table is not None and not study.within:
         study = replace(study, within=own_span(table))
-    events = read_events(source, replace(reading, record="whole"))
-    events = with_hierarchies(events, hierarchies, reading.encoding)
+    in_outline = partial(fuller_outline, study) if needs_only_stays(study) and not hierarchies else None
+    events = read_events(source, replace(reading, record="whole"), in_outline=in_outline)
+    if hierarchies:
+        from medarbor.training.training_set import with_hierarchies
+
+        events = with_hierarchies(events, hierarchies, reading.encoding)
     asked = with_outcome(study, events, table).over(events)
     if message := one_class(asked.counts.cases, asked.rows.height):
         log.warning(message)

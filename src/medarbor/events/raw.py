@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -25,6 +26,16 @@ class Terms(NamedTuple):
     names: dict[str, str]
     aliases: Mapping[str, str] = {}
     """Other ids of its nodes, such as OMOP:192671 for SNOMED:74474003."""
+
+
+class Outline(NamedTuple):
+    """Lets a reader pass over the codes and results of some `patients`, or of all, `until` some day.
+
+    Their visits, births and deaths are all read. So is the last row of one with no visit, who is there too.
+    """
+
+    patients: pl.Series | None = None
+    until: date | None = None
 
 
 @dataclass
@@ -58,6 +69,8 @@ class Raw:
     """Everyone in the source, where it lists them. The rows of others are left out."""
     conflicts: Counter[str] = field(default_factory=Counter)
     cannot_say: list[str] = field(default_factory=list)
+    is_outline: bool = False
+    """Whether rows were passed over, as an `Outline` allows."""
 
 
 def conform(batch: RowBatch, columns: Sequence[str]) -> pl.DataFrame:

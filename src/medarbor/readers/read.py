@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from medarbor.events.clean import clean
 from medarbor.events.labs.mapping import LabMap
 from medarbor.events.labs.review import read_lab_map
 from medarbor.events.options import DEFAULTS, Format, ReadOptions
-from medarbor.events.raw import Raw
+from medarbor.events.raw import Outline, Raw
 from medarbor.events.table import Events
 from medarbor.io.account import account_for
 from medarbor.io.addresses import is_address, source_name
@@ -62,14 +63,18 @@ def read_events(
     *,
     drug_map: DrugMap | None = None,
     lab_map: LabMap | None = None,
+    in_outline: Callable[[Events], Outline | None] | None = None,
 ) -> Events:
-    """Read a file, a folder, a database or a frame. The maps in `options` win over those given here."""
+    """Read a file, a folder, a database or a frame. The maps in `options` win over those given here.
+
+    With `in_outline`, MEDS is first read in outline. That function then says if and how to read it again.
+    """
     if options.drug_map is not None:
         drug_map = read_drug_map(options.drug_map, options.encoding)
     if options.lab_map is not None:
         lab_map = read_lab_map(options.lab_map, options.encoding, lab_map)
     if isinstance(source, str | os.PathLike):
-        events = _read_source(source, options, drug_map, lab_map)
+        events = _read_source(source, options, drug_map, lab_map, in_outline)
     elif isinstance(source, pl.DataFrame | pl.LazyFrame) or (
         hasattr(source, "iloc") and hasattr(source, "columns")
     ):
@@ -105,14 +110,26 @@ def read_events(
 
 
 def _read_source(
-    source: str | os.PathLike[str], options: ReadOptions, drug_map: DrugMap | None, lab_map: LabMap | None
+    source: str | os.PathLike[str],
+    options: ReadOptions,
+    drug_map: DrugMap | None,
+    lab_map: LabMap | None,
+    in_outline: Callable[[Events], Outline | None] | None,
 ) -> Events:
     name = _name(source)
     with open_source(source, options.db_schema) as items:
         format, chosen = _recognise(items, name, options)
         chosen = without_copies(chosen, options.encoding, any_name=format in (*_PLAIN_TABLES, "meds"))
         _check_hospitals(format, options)
-        events = clean(READERS[format].read(chosen, options), options, drug_map, format, name, lab_map)
+        cleaned = partial(
+            clean, options=options, drug_map=drug_map, format=format, name=name, lab_map=lab_map
+        )
+        if in_outline and format == "meds":
+            events = cleaned(raw := meds.read(chosen, options, Outline()))
+            if raw.is_outline and (fuller := in_outline(events)):
+                events = cleaned(meds.read(chosen, options, fuller))
+        else:
+            events = cleaned(READERS[format].read(chosen, options))
         account = account_for(items, chosen, name, format, options.encoding)
     events.ledger.files = {"read": account.read, "not_read": account.not_read}
     if account.warning:

@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 from typing import Self
 
 import polars as pl
@@ -14,15 +14,13 @@ from medarbor.study.definition import Study
 from medarbor.study.language import DEATH
 from medarbor.study.spans import Span, for_patient, require_real_dates
 from medarbor.study.survey import Enrolled, Survey
-from medarbor.study.times import NEVER, PATIENT, PatientTimes, nearest
+from medarbor.study.times import LONGEST_STAY, NEVER, PATIENT, PatientTimes, nearest
 
 log = logging.getLogger("medarbor")
 
 AFTER_A_STAY = Span(1, "y")
 """The follow-up where dates are shifted and nothing else is said. It is MIMIC-IV's."""
 
-_LONGEST_STAY = timedelta(days=365)
-"""A stay that ends later than this after the data does has a mistyped end, and counts as open."""
 _FEW_DEATHS = 0.05
 _TIME, _STAY_END = pl.col("time"), pl.col("stay_end")
 
@@ -33,7 +31,7 @@ class FollowUp:
 
     study: Study
     last_day: date | None
-    """The data's end, where its dates are real."""
+    """The data's end, where its dates are real, and it can end a follow-up."""
     enrolled: Enrolled
     periods_say_who_left: bool
 
@@ -49,7 +47,8 @@ class FollowUp:
                 f"Ask during a stay, without {option('within')} or with {option('competing', 'discharge')}, "
                 "or give a label table.",
             )
-        last_day = survey.last_day if calendar == "real" else None
+        matters = not study.ends_with_the_stay or survey.patients["has_open_stay"].any()
+        last_day = survey.last_day if calendar == "real" and matters else None
         return cls(study, last_day, survey.enrolled, survey.periods_say_who_left)
 
     @property
@@ -65,7 +64,7 @@ class FollowUp:
         stated = for_patient(study.followed_to) if study.followed_to else None
         if study.ends_with_the_stay:
             # A stay is followed to its end, and an open one for as long as the data runs.
-            is_open = _STAY_END - pl.max_horizontal(_TIME, self._data_end) > _LONGEST_STAY
+            is_open = _STAY_END - pl.max_horizontal(_TIME, self._data_end) > LONGEST_STAY
             followed = promised = pl.when(is_open).then(self._data_end).otherwise(NEVER)
             if stated is not None:
                 followed = promised = pl.min_horizontal(followed, stated)

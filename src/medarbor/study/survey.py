@@ -10,13 +10,15 @@ import polars as pl
 
 from medarbor.events.schema import IS_FACT, KINDS
 from medarbor.events.table import Events
-from medarbor.study.times import PATIENT, STAY_KEY, PatientTimes
+from medarbor.study.times import LONGEST_STAY, PATIENT, STAY_KEY, PatientTimes
 
 log = logging.getLogger("medarbor")
 
 _SOON = timedelta(days=31)
 _USUAL_PATIENTS = 20
 """The last dates of so many patients show how fast the data thins out towards its end."""
+LAST_PATIENTS = 3 * _USUAL_PATIENTS
+"""The data's end depends only on so many patients, whose records end last."""
 _NO_DATA_HAS_A_GAP_OF = timedelta(days=50 * 365)
 _LONG_GAP = timedelta(days=15 * 365)
 """Fewer patients than twenty say little, so among them a date is mistyped only beyond this."""
@@ -89,7 +91,7 @@ class Survey:
         starts = self.patients["last_start"].drop_nulls()
         if starts.is_empty():
             return self.patients.select(pl.max("last").dt.date()).item()  # type: ignore[no-any-return]
-        last = _last_usual(starts.top_k(3 * _USUAL_PATIENTS).sort(descending=True).to_list(), len(starts))
+        last = _last_usual(starts.top_k(LAST_PATIENTS).sort(descending=True).to_list(), len(starts))
         ends = pl.concat([self.patients["last_contact"], self.patients["enrolled_to"]])
         return max([last, *ends.filter(ends <= last + _SOON).top_k(1)])
 
@@ -145,7 +147,11 @@ def _distinct_codes(times: PatientTimes, *, with_bills: bool) -> pl.DataFrame:
 
 
 def follow_up_of(times: PatientTimes) -> pl.DataFrame:
-    """A shard's `patients`, with their death, and the first moment and last day of their enrolment."""
+    """A shard's `patients`, with their death, and the first moment and last day of their enrolment.
+
+    `has_open_stay` also holds where a stay's end is not stated, or may be mistyped.
+    """
+    is_open = ~pl.col("has_end") | (pl.col("left") - pl.col("earliest") > LONGEST_STAY)
     enrolment = times.periods.group_by(PATIENT).agg(
         enrolled_since=pl.min("since"), enrolled_to=pl.max("last_day")
     )
@@ -153,6 +159,7 @@ def follow_up_of(times: PatientTimes) -> pl.DataFrame:
     rows = times.patients.join(enrolment, on=PATIENT, how="left", maintain_order="left")
     return rows.join(deaths, on=PATIENT, how="left", maintain_order="left").with_columns(
         is_dead=pl.col("died").is_not_null() | pl.col(PATIENT).is_in(times.undated_deaths.implode()),
+        has_open_stay=pl.col(PATIENT).is_in(times.asked_stays.filter(is_open)[PATIENT].implode()),
         has_stay_periods=pl.col(PATIENT).is_in(times.stay_periods[PATIENT].implode()),
     )
 

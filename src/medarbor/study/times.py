@@ -19,6 +19,8 @@ PATIENT = "patient_id"
 STAY_KEY = [PATIENT, "stay_id"]
 NEVER = datetime(9000, 1, 1)
 """When an open stay ends."""
+LONGEST_STAY = timedelta(days=365)
+"""A stay that ends later than this after the data does has a mistyped end, and counts as open."""
 
 _KIND, _KNOWN, _LEFT, _TIME = pl.col("kind"), pl.col("known"), pl.col("left"), pl.col("time")
 _IS_ENROLMENT = _KIND == "enrolment"

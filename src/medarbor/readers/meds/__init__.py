@@ -2,35 +2,36 @@
 
 import json
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from datetime import datetime
+from collections.abc import Iterator
 from typing import Any, get_args
 
 import polars as pl
 
 from medarbor.errors import MedarborError
-from medarbor.events.frames import filled, looked_up, without
+from medarbor.events.frames import filled, looked_up, once_each, with_series, without
 from medarbor.events.intake import NOT_A_CODE
 from medarbor.events.options import ReadOptions
-from medarbor.events.raw import Raw, cell, identifier
-from medarbor.events.schema import PATIENT, Calendar
+from medarbor.events.raw import Outline, Raw, cell, identifier
+from medarbor.events.schema import PATIENT, VISIT_KEY, Calendar
 from medarbor.events.splits import split_name
 from medarbor.io.batch import RowBatch
 from medarbor.io.items import Item
 from medarbor.io.tables import Table, is_parquet, to_text
+from medarbor.io.text import ROW
 from medarbor.readers import mimic
 from medarbor.readers.common import bare_date, note_nameless_drugs, split_pressures
 from medarbor.readers.meds import write
-from medarbor.readers.meds.codes import CodeBook, Meaning
-from medarbor.readers.meds.visits import MARK_SCHEMA, VisitSpans, mark_of
+from medarbor.readers.meds.codes import CodeBook
+from medarbor.readers.meds.visits import MARK_SCHEMA, VisitSpans
 from medarbor.readers.mimic.measurements import with_vessels
 
 # MEDS 0.3.0 spoke of patients, and later versions of subjects.
 _SUBJECT = ("subject_id", "patient_id")
 _METADATA = ("codes.parquet", "subject_splits.parquet", "patient_splits.parquet", "dataset.json")
 _VISIT_COLUMNS = ("hadm_id", "visit_id", "visit_occurrence_id", "encounter_id")
-_BILLED = r"(?i)^((\w+[ _-])?DRG|HCPCS|APR|HCFA)/"
+_IS_OBSERVATION, _IS_MARK = pl.col("kind") == "observation", pl.col("opens") | pl.col("closes")
+_TIME = pl.col("time")
+_TEXTS = ("patient_id", "visit_id", "route", "position", "text", "unit_column")
 
 
 def select(files: list[Item], options: ReadOptions) -> list[Item]:
@@ -49,7 +50,7 @@ def is_shard(table: Table) -> bool:
     return has_subject and "time" in table and "code" in table and "kind" not in table
 
 
-def read(files: list[Item], options: ReadOptions) -> Raw:
+def read(files: list[Item], options: ReadOptions, outline: Outline | None = None) -> Raw:
     metadata = _metadata(files)
     if len({file.parent for file in metadata}) > 1:
         raise MedarborError(
@@ -71,11 +72,24 @@ def read(files: list[Item], options: ReadOptions) -> Raw:
         return raw
 
     spans = VisitSpans()
-    batches: Iterable[RowBatch] = (batch for table in shards for batch in _events(table, book, spans))
-    if options.record != "whole":
-        batches = (_only_codes(batch, raw.skipped) for batch in batches)
-    batches = with_vessels(_with_splits(_with_results(batch), splits) for batch in batches)
-    raw.events = note_nameless_drugs(_midnights_as_dates(batches), options, raw.notes)
+
+    def events() -> Iterator[RowBatch]:
+        for origin, rows in (batch for table in shards for batch in _batches(table)):
+            meanings, places = book.meanings(rows[["meds_code", "table"]])
+            rows = without(rows, "meds_code", "table").hstack([places])
+            of_visits = _those(rows, meanings, _IS_MARK | ~_IS_OBSERVATION)
+            marked = rows[[*VISIT_KEY, ROW, "time", "end", "meaning"]].filter(of_visits)
+            spans.add(RowBatch(origin, _beside(marked, meanings[["kind", *MARK_SCHEMA]])))
+            if options.record != "whole":
+                is_observation = _those(rows, meanings, _IS_OBSERVATION)
+                raw.skipped[NOT_A_CODE] += int(is_observation.sum())
+                rows = rows.filter(~is_observation)
+            elif outline and not getattr(rows["time"].dtype, "time_zone", None):  # any row may tell the zone
+                rows, raw.is_outline = rows.filter(_in_outline(rows, meanings, outline, origin)), True
+            yield from _parts(RowBatch(origin, without(rows, "end")), meanings)
+
+    batches = with_vessels(_with_splits(batch, splits) for batch in events())
+    raw.events = note_nameless_drugs(batches, options, raw.notes)
     raw.visits = _visits(spans, book, splits, is_mimic_iv=bool(re.search(r"(?i)mimic.?(iv|4)", name)))
     raw.cannot_say.append("MEDS gives an event one time, so a result counts as known at that time.")
     return raw
@@ -96,7 +110,7 @@ def _about(file: Item | None) -> dict[str, Any]:
         return {}
 
 
-def _events(table: Table, book: CodeBook, spans: VisitSpans) -> Iterator[RowBatch]:
+def _batches(table: Table) -> Iterator[RowBatch]:
     subject = table.first_of(*_SUBJECT) or _SUBJECT[0]
     table.require(subject, "time", "code")
     columns = {
@@ -115,65 +129,93 @@ def _events(table: Table, book: CodeBook, spans: VisitSpans) -> Iterator[RowBatc
     for origin, rows in table.batches(columns, as_text=False):
         if not isinstance(rows["time"].dtype, pl.Datetime | pl.Date | pl.Null):
             raise MedarborError(f"time holds {rows['time'].dtype}.", "MEDS needs timestamps.", file=origin)
-        for part in _with_meanings(rows, book):
-            spans.add(RowBatch(origin, part))
-            yield RowBatch(origin, without(part, "end", *MARK_SCHEMA))
-
-
-def _only_codes(batch: RowBatch, skipped: Counter[str]) -> RowBatch:
-    """Observations are most of the rows, and need no more work if only the codes are wanted."""
-    codes = batch.rows.filter(pl.col("kind") != "observation")
-    skipped[NOT_A_CODE] += batch.rows.height - codes.height
-    return RowBatch(batch.origin, codes)
-
-
-def _midnights_as_dates(batches: Iterable[RowBatch]) -> Iterator[RowBatch]:
-    """MEDS can write a date only as its midnight."""
-    time = pl.col("time")
-    for origin, rows in batches:
-        if rows["time"].dtype == pl.Datetime:
-            is_date = (time.dt.time() == datetime.min.time()).fill_null(False)
-            yield RowBatch(origin, rows.filter(is_date).with_columns(time.dt.date()))
-            rows = rows.filter(~is_date)
         yield RowBatch(origin, rows)
 
 
-def _with_meanings(rows: pl.DataFrame, book: CodeBook) -> Iterator[pl.DataFrame]:
-    """Beside each row, the fields of its code's `Meaning` and `Mark`.
+def _those(rows: pl.DataFrame, meanings: pl.DataFrame, condition: pl.Expr) -> pl.Series:
+    """Whether each row's code meets a condition. A row has the place of its code's `meaning`."""
+    return meanings.select(condition.fill_null(False)).to_series().gather(rows["meaning"])
 
-    Observations are most of the rows and have few of those fields, so they come apart from the others.
+
+def _beside(rows: pl.DataFrame, meanings: pl.DataFrame) -> pl.DataFrame:
+    """The rows with the columns of their codes. Those that no row has anything in cost nothing."""
+    given = filled(meanings[rows["meaning"].unique()])
+    blanks = [pl.lit(None, dtype).alias(name) for name, dtype in meanings.schema.items() if name not in given]
+    return (
+        without(rows, "meaning")
+        .hstack(meanings[given][rows["meaning"]] if given else [])
+        .with_columns(blanks)
+    )
+
+
+def _in_outline(rows: pl.DataFrame, meanings: pl.DataFrame, outline: Outline, origin: str) -> pl.Series:
+    ids, times = rows["patient_id"], rows["time"]
+    admitted = ids.filter(_those(rows, meanings, pl.col("opens"))).implode()
+    last_rows = ids.ne_missing(ids.shift(-1)).arg_true()
+    wanted = _those(rows, meanings, pl.col("kind").is_in(["birth", "death"]))
+    wanted.scatter(last_rows.filter(~ids.gather(last_rows).is_in(admitted)), True)
+    if outline.patients is not None:
+        wanted |= ~_as_text(ids, origin).is_in(outline.patients.implode()).fill_null(False)
+    if outline.until is not None:
+        wanted |= (times.cast(pl.Date, strict=False) >= outline.until).fill_null(False)
+    return wanted
+
+
+def _parts(batch: RowBatch, meanings: pl.DataFrame) -> Iterator[RowBatch]:
+    """The rows as the cleaner takes them. Observations, numbers and dates each come apart from the rest,
+    since they have other columns or types.
+
+    MEDS can write a date only as its midnight. MIMIC's results have true times, at midnight too.
     """
-    keys = rows[["meds_code", "table"]].cast(pl.String).hash_rows().alias("key")
-    codes = rows[["meds_code", "table"]].hstack([keys])[keys.arg_unique()]
-    codes = codes.with_columns(pl.col("meds_code", "table").cast(pl.String).fill_null(""))
-    described = [(*book.meaning(code, table), *mark_of(code, table)) for code, table, _ in codes.iter_rows()]
-    schema = dict.fromkeys(Meaning._fields, pl.String) | MARK_SCHEMA
-    meanings = codes.hstack(pl.DataFrame(described, schema, orient="row")).with_columns(
-        is_billed=pl.col("meds_code").str.contains(_BILLED), is_observation=pl.col("kind") == "observation"
+    origin, rows = batch
+    rows = with_series(rows, *(_as_text(rows[name], origin) for name in _TEXTS))
+    is_observation = _those(rows, meanings, _IS_OBSERVATION)
+    is_date = pl.lit(False)
+    if rows["time"].dtype == pl.Datetime:
+        is_date = (_TIME.dt.truncate("1d") == _TIME) & ~_those(rows, meanings, pl.col("is_timed"))
+    # As text, a 32-bit 1.3 stays 1.3.
+    numbers = once_each(rows["value"], lambda some: _as_text(some, origin).cast(pl.Float64, strict=False))
+    rows = rows.with_columns(
+        number=numbers,
+        is_observation=is_observation,
+        is_number=is_observation & numbers.is_not_null(),
+        is_date=is_date | _TIME.is_null(),
     )
-    rows = without(rows, "meds_code", "table").hstack([keys])
-    for some in meanings.partition_by("is_observation", include_key=False):
-        part = rows.join(some[filled(some)], on="key", maintain_order="left")
-        given, types = filled(part), part.schema | some.schema
-        blanks = [pl.lit(None, dtype).alias(name) for name, dtype in types.items() if name not in given]
-        yield without(part.with_columns(blanks), "key")
+    parts = rows.partition_by("is_observation", "is_number", "is_date", as_dict=True, include_key=False)
+    for (of_observations, of_numbers, of_dates), some in parts.items():
+        part = _beside(some, without(meanings, *MARK_SCHEMA, "is_timed"))
+        if of_dates and part["time"].dtype == pl.Datetime:
+            part = part.with_columns(_TIME.dt.date())
+        if of_observations:
+            part = _with_results(part, origin, of_numbers=bool(of_numbers))
+        yield RowBatch(origin, without(part, "meds_code", "is_billed", "number", "text", "unit_column"))
 
 
-def _with_results(batch: RowBatch) -> RowBatch:
-    """The rows as text, but for their times, and with their values and units."""
-    is_observation, in_visit = pl.col("kind") == "observation", pl.col("visit_id").is_not_null()
-    is_static = is_observation & pl.col("time").is_null() & ~in_visit
-    apart = ["time", "is_billed"]
-    texts = to_text(RowBatch(batch.origin, without(batch.rows, *apart))).rows
-    rows = texts.hstack(batch.rows[apart]).with_columns(
-        billed=pl.when(is_observation, in_visit, "is_billed").then(True),
-        system=pl.when(is_static).then(pl.lit(PATIENT)).otherwise("system"),
-        code=pl.when(is_static, pl.col("system") != PATIENT).then("meds_code").otherwise("code"),
-        value=pl.coalesce("value", pl.col("text").replace("___", None)),
-        unit=pl.coalesce("unit", cell("unit_column")),
+def _with_results(rows: pl.DataFrame, origin: str, *, of_numbers: bool) -> pl.DataFrame:
+    """Observations with their values and units. One with no time or visit is a fact about the patient."""
+    in_visit = pl.col("visit_id").is_not_null()
+    if rows["time"].has_nulls():
+        is_static = _TIME.is_null() & ~in_visit
+        rows = rows.with_columns(
+            system=pl.when(is_static).then(pl.lit(PATIENT)).otherwise("system"),
+            code=pl.when(is_static, pl.col("system") != PATIENT).then("meds_code").otherwise("code"),
+        )
+    units = once_each(rows["unit_column"], lambda some: some.to_frame().select(cell(some.name)).to_series())
+    rows = rows.with_columns(
+        billed=pl.when(in_visit, "is_billed").then(True), unit=pl.coalesce("unit", units)
     )
-    rows = without(rows, "meds_code", "table", "text", "unit_column", "is_billed")
-    return RowBatch(batch.origin, split_pressures(rows, pl.col("code").str.contains("(?i)blood pressure")))
+    if of_numbers:
+        return rows.with_columns(value="number")
+    text = pl.when(pl.col("text") != "___").then("text")
+    rows = rows.with_columns(value=pl.coalesce(_as_text(rows["value"], origin), text))
+    is_pressure = once_each(rows["code"], lambda codes: codes.str.contains("(?i)blood pressure"))
+    return split_pressures(rows, pl.lit(is_pressure)) if is_pressure.any() else rows
+
+
+def _as_text(column: pl.Series, origin: str) -> pl.Series:
+    if column.dtype == pl.String:
+        return column
+    return once_each(column, lambda some: to_text(RowBatch(origin, some.to_frame())).rows.to_series())
 
 
 def _visits(

@@ -1,17 +1,18 @@
 """What a MEDS code means, from its spelling and from metadata/codes.parquet."""
 
 import re
-from functools import cache
 from typing import NamedTuple
 
 import polars as pl
 
+from medarbor.events.frames import distinct, filled
 from medarbor.events.raw import Terms
 from medarbor.events.schema import PATIENT
 from medarbor.events.spelling import KIND_OF, KIND_SPELLINGS, node, system_name
 from medarbor.io.batch import RowBatch
 from medarbor.io.items import Item
 from medarbor.io.tables import Table, to_text
+from medarbor.readers.meds.visits import MARK_SCHEMA, mark_of
 from medarbor.readers.mimic.measurements import SYSTEM as MIMIC
 from medarbor.terminology.graph import check_ancestors
 
@@ -28,6 +29,7 @@ _ENDED = re.compile(r"(?i)//(end|stop)$")
 _SEX = re.compile(r"(?i)(?:\w+_)?(?:gender|sex)(?://?|[_=])(\w+)")
 _MIMIC_ITEM = re.compile(r"(?P<prefix>LAB|SUBJECT_FLUID_OUTPUT)//(?P<item>\d+)//(?P<unit>.+)")
 _MEDS_ETL_ITEM = re.compile(r"MIMIC_IV_(?:LAB)?ITEM/(\d+)")
+_BILLED = r"(?i)^((\w+[ _-])?DRG|HCPCS|APR|HCFA)/"
 
 
 class Spelling(NamedTuple):
@@ -53,6 +55,9 @@ class Meaning(NamedTuple):
     concept: str | None = None
 
 
+_DESCRIBED = dict.fromkeys(Meaning._fields, pl.String) | MARK_SCHEMA
+
+
 class CodeBook:
     """The data set's descriptions and parents of codes. `nodes` has the node of each code met so far."""
 
@@ -60,7 +65,7 @@ class CodeBook:
         self.is_mimic = is_mimic
         self.has_mimic_iv_admissions = False
         self.nodes: dict[str, str] = {}
-        self.meaning = cache(self._meaning)
+        self._meanings = pl.DataFrame(schema={"meds_code": pl.String, "table": pl.String} | _DESCRIBED)
         self._names: dict[str, str] = {}
         self._parents: dict[str, list[str]] = {}
         columns = {name: name for name in ("code", "description", "parent_codes")}
@@ -73,6 +78,23 @@ class CodeBook:
                     self._names[code] = name
                 if parent:
                     self._parents.setdefault(code, []).append(parent)
+
+    def meanings(self, codes: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+        """The `Meaning` and `Mark` of each distinct `meds_code` and `table`, and each row's place there."""
+        firsts, places = distinct(codes[filled(codes) or ["meds_code"]])
+        own = codes[firsts].cast(pl.String).fill_null("")
+        new = own.join(self._meanings, on=own.columns, how="anti", maintain_order="left").unique(
+            maintain_order=True
+        )
+        if new.height:
+            described = [(*self._meaning(*each), *mark_of(*each)) for each in new.iter_rows()]
+            self._meanings = self._meanings.vstack(
+                new.hstack(pl.DataFrame(described, _DESCRIBED, orient="row"))
+            )
+        found = own.join(self._meanings, on=own.columns, maintain_order="left").drop("table")
+        is_item = (pl.col("system") == MIMIC) | pl.col("concept").str.starts_with(f"{MIMIC}:")
+        found = found.with_columns(is_billed=pl.col("meds_code").str.contains(_BILLED), is_timed=is_item)
+        return found, places.alias("meaning")
 
     def _meaning(self, code: str, table: str) -> Meaning:
         prefix = code.partition("/")[0]

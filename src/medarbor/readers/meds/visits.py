@@ -67,9 +67,10 @@ class VisitSpans:
         self._first_codes: list[pl.DataFrame] = []
 
     def add(self, batch: RowBatch) -> None:
+        """The rows are marks and codes, each with its `kind` and the fields of its `Mark`."""
         has_end = isinstance(batch.rows["end"].dtype, pl.Datetime | pl.Date)
         is_mark = pl.col("opens") | pl.col("closes")
-        rows = batch.rows.filter(is_mark | (pl.col("kind") != "observation")).with_columns(
+        rows = batch.rows.with_columns(
             time=_in_calendar(pl.col("time")), end=_in_calendar(pl.col("end") if has_end else pl.lit(None))
         )
         rows = rows.drop_nulls("time")
