@@ -121,6 +121,8 @@ class Onset(AnytimeTask):
         labels, starts, before = numbers[record["node"]], record.offsets[owners], record.known_by(owners, now)
 
         delays = (record["known"] - record["time"]).clip(0) // DAY * DAY
+        if "dated_when_known" in questions.columns:  # as a stopped training of an earlier release has them
+            delays[:] = 0
         ends = known_by = now
         if "horizon" in questions.columns:
             ends = np.minimum(questions["horizon"], questions["followed_until"])

@@ -16,7 +16,8 @@ from medarbor.models import find_model
 from medarbor.models.base import Config, Model
 from medarbor.options import QuestionOptions
 from medarbor.tasks.base import Task
-from medarbor.training.splits import Dealer
+from medarbor.tasks.schema import Schema
+from medarbor.training.splits import Dealer, Splits
 
 FORMAT = 3
 """Of the runs and checkpoints that this release writes."""
@@ -50,6 +51,10 @@ class Conventions:
     ) -> pl.DataFrame | None:
         """The questions to learn from, with their answers, if they are not those that the task asks."""
         return None
+
+    def schema(self, schema: Schema, parts: Splits) -> Schema:
+        """The vocabularies that were just built from the training patients, as a model is to have them."""
+        return schema
 
     def task_fields(self, task: Task) -> dict[str, Any]:
         """The task, as a checkpoint's digest has it."""

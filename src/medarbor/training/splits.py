@@ -60,6 +60,10 @@ class Dealer:
                 break
         return parts[among], salt
 
+    def before(self, cohort: Cohort, time: int) -> Cohort:
+        """What may be learnt from, if the test period begins at that time."""
+        return cohort.before(time)
+
 
 def _fills(parts: Ints, shares: Shares) -> bool:
     """Whether each part has patients. With too few for all, training comes first and validation last.
@@ -119,7 +123,7 @@ def split(
     order = np.argsort(cohort.signatures, kind="stable")
     train, validation, test = (cohort.take(order[marks[order] == part]) for part in (TRAIN, VALIDATION, TEST))
     parts = Splits(train, validation, test, validation_from, test_from, salt)
-    return _cut(parts, test_from) if test_from else parts
+    return _cut(parts, test_from, dealer) if test_from else parts
 
 
 def fold(cohort: Cohort, number: int, folds: int, seed: int) -> Cohort:
@@ -155,7 +159,7 @@ def _marks_by_date(cohort: Cohort, test_from: datetime) -> Ints:
     return marks
 
 
-def _cut(parts: Splits, test_from: datetime) -> Splits:
+def _cut(parts: Splits, test_from: datetime, dealer: Dealer) -> Splits:
     """Learn from nothing that happened once the first test patient had come."""
     time = to_microseconds(test_from)
     if late := sum(int((part.times >= time).sum()) for part in (parts.train, parts.validation)):
@@ -164,4 +168,6 @@ def _cut(parts: Splits, test_from: datetime) -> Splits:
         )
     validation = f", and validation patients from {parts.validation_from:%F}" if parts.validation_from else ""
     log.info(f"Test patients are those who first came from {test_from:%F} on{validation}.")
-    return replace(parts, train=parts.train.before(time), validation=parts.validation.before(time))
+    return replace(
+        parts, train=dealer.before(parts.train, time), validation=dealer.before(parts.validation, time)
+    )

@@ -1,10 +1,12 @@
 """What earlier releases stored, in today's terms. Format 1 is of release 0.1.0, and format 2 of 0.2.0."""
 
+import logging
 from typing import Any
 
 import polars as pl
 from torch import Tensor
 
+from medarbor.errors import option
 from medarbor.events.labs.mapping import LabMap
 from medarbor.events.table import Events
 from medarbor.features.cohort import Cohort
@@ -12,8 +14,13 @@ from medarbor.models.base import Config, Model
 from medarbor.options import QuestionOptions
 from medarbor.runs.formats import format_2, format_2_arbor, format_2_events, format_2_models, format_2_study
 from medarbor.runs.formats.format_2_labs import Format2LabMap
+from medarbor.runs.formats.format_2_questions import training_questions
 from medarbor.tasks.base import Task
+from medarbor.tasks.schema import Schema
 from medarbor.training.conventions import TODAY, Conventions
+from medarbor.training.splits import Splits
+
+log = logging.getLogger("medarbor")
 
 
 class Format2(Conventions):
@@ -33,7 +40,7 @@ class Format2(Conventions):
         return Format2LabMap()
 
     def events(self, events: Events) -> Events:
-        return format_2_events.with_days_joined(events)
+        return format_2_events.with_earlier_visits(events)
 
     def cohort(self, cohort: Cohort, events: Events) -> Cohort:
         return format_2.as_read(format_2_events.as_timed(cohort, events))
@@ -41,7 +48,17 @@ class Format2(Conventions):
     def training_questions(
         self, task: Task, events: Events, study_options: QuestionOptions
     ) -> pl.DataFrame | None:
-        return None
+        if task.target not in ("outcome", "onset") or not format_2_study.could_be_stored(task.study):
+            return None
+        log.warning(
+            "The checkpoint is from an earlier release, so training is finished with the questions and "
+            "labels of the release that began it. `evaluate` follows today's rules. To learn by those too, "
+            f"start again with {option('overwrite')}."
+        )
+        return training_questions(task.target, task.study, events, study_options.labels)
+
+    def schema(self, schema: Schema, parts: Splits) -> Schema:
+        return format_2.with_variables_as_known(schema, parts)
 
     def task_fields(self, task: Task) -> dict[str, Any]:
         return format_2_study.as_stored(task)

@@ -12,8 +12,11 @@ from medarbor.features.cohort import Cohort
 from medarbor.features.hashing import Hashes, hash_texts, mix, sums
 from medarbor.features.ragged import Flags, Ints, offsets_of
 from medarbor.features.record import to_microseconds
+from medarbor.features.vocabulary import Vocabulary
 from medarbor.runs.manifest import Provenance
-from medarbor.training.splits import TEST, TRAIN, USUAL, VALIDATION, Dealer, Shares, marks_by_time
+from medarbor.tasks.schema import Schema
+from medarbor.terminology import build_ontology
+from medarbor.training.splits import TEST, TRAIN, USUAL, VALIDATION, Dealer, Shares, Splits, marks_by_time
 
 _PATTERN = np.array([TRAIN, TRAIN, TEST, VALIDATION, TRAIN, TRAIN, TRAIN, TEST, TRAIN, TRAIN])
 _DROPPED_BITS = np.uint64(24)
@@ -21,20 +24,17 @@ _LEAST_CODES, _LEAST_OF_A_KIND, _FIRST_VALUES = 5, 6, 12
 
 
 def as_read(cohort: Cohort) -> Cohort:
-    """A code stood once in a visit, at the visit's start, as first known. Intensive care was not read."""
+    """A code stood once in a visit, at the visit's start, as first known."""
     record = cohort.record.without_tests()
     if record.is_code.all():
         return cohort
-    in_icu = np.array([node.startswith("VISIT:icu") for node in record.nodes], bool)
     is_code, visits = record.is_code & (record["visit"] >= 0), cohort.visits_of(record)
     rows = pl.DataFrame(record.columns | {"owner": record.owners, "is_code": is_code}).with_columns(
         time=np.where(is_code, np.append(cohort.times, 0)[visits], record["time"]),
         own_time=record["own_time"] & ~is_code,
     )
     is_first = pl.struct("owner", "visit", "kind", "node").is_first_distinct()
-    rows = (
-        rows.filter(~in_icu[record["node"]]).sort("known", "position").filter(~pl.col("is_code") | is_first)
-    )
+    rows = rows.sort("known", "position").filter(~pl.col("is_code") | is_first)
     rows = rows.sort("owner", "known", "time", "kind", "node", "value")
     offsets = offsets_of(np.bincount(rows["owner"].to_numpy(), minlength=len(cohort)))
     columns = {name: rows[name].to_numpy() for name in record.columns}
@@ -51,6 +51,29 @@ class RecordDealer(Dealer):
         parts = np.empty(len(order), np.int64)
         parts[order] = np.resize(_PATTERN if shares[TEST] else _PATTERN[_PATTERN != TEST], len(order))
         return parts, 0
+
+    def before(self, cohort: Cohort, time: int) -> Cohort:
+        """A visit that had begun kept all its codes, even those that were known only later."""
+        record, questions = cohort.record.in_memory(), cohort.questions
+        has_begun = np.append(cohort.times < time, False)
+        is_kept = (record["known"] < time) | (record.is_code & has_begun[cohort.visits_of(record)])
+        earlier = replace(cohort, record=record.where(is_kept), as_read=None)
+        if "visit" in questions.columns:
+            earlier = replace(earlier, questions=questions.where(has_begun[cohort.visits_of(questions)]))
+        earlier = earlier.without_empty_visits().where(cohort.first_times < time)
+        return (
+            earlier
+            if "visit" in questions.columns
+            else replace(earlier, questions=cohort.before(time).questions)
+        )
+
+
+def with_variables_as_known(schema: Schema, parts: Splits) -> Schema:
+    """The codes that `RecordDealer.before` keeps from the test period were no variables of the timeline."""
+    if parts.test_from is None:
+        return schema
+    counts = parts.train.before(to_microseconds(parts.test_from)).record.counts(schema.task.timeline_kinds)
+    return replace(schema, variables=Vocabulary.build(counts, build_ontology(counts, schema.hierarchy)))
 
 
 @dataclass(frozen=True)

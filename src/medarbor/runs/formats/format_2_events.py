@@ -1,6 +1,6 @@
 """Where releases 0.1.0 and 0.2.0 made other inputs of the same rows. Their runs go on getting those inputs.
 
-Which questions are asked, and their labels, follow today's rules.
+Which questions a stored run is asked, and their labels, follow today's rules.
 """
 
 from dataclasses import replace
@@ -10,7 +10,7 @@ import polars as pl
 
 from medarbor.events.days import DAY as LOCAL_DAY
 from medarbor.events.intake import CODE
-from medarbor.events.schema import IS_VISIT, KINDS, VISIT_KEY
+from medarbor.events.schema import IS_ICU, IS_VISIT, KINDS, VISIT_KEY
 from medarbor.events.table import Events
 from medarbor.features.cohort import Cohort
 from medarbor.features.ragged import offsets_of
@@ -22,14 +22,30 @@ _ENDS_A_DAY = _KNOWN % _MINUTE == _MINUTE - 1
 _IS_BILLED = _KIND.is_in(["diagnosis", "procedure"])
 
 
-def with_days_joined(events: Events) -> Events:
-    """With only codes read, those of no visit joined one that began later on their day."""
-    if events.record == "whole" or not events.ledger.in_day_visits:
-        return events
-    return events.with_shards(map(_join_days, events.shards()))
+def with_earlier_visits(events: Events) -> Events:
+    if events.record == "codes" and events.ledger.in_day_visits:
+        return events.with_shards(events.map(_join_days))
+    if events.record == "whole" and events.format == "fhir":
+        return events.with_shards(events.map(_extend_stays))
+    return events
+
+
+def _extend_stays(shard: pl.DataFrame) -> pl.DataFrame:
+    """In FHIR, a stay lasted until its time in intensive care had ended, and so did the wait for its bill."""
+    end = pl.col("end")
+    stay_end = end.filter(IS_VISIT).max().over("patient_id", "stay")
+    icu_end = end.filter(IS_ICU).max().over("patient_id", "stay")
+    stay = pl.col("stay_id").drop_nulls().first().over(VISIT_KEY)
+    is_extended = pl.col("stay").is_not_null() & (icu_end > stay_end)
+    rows = shard.with_columns(stay=stay).with_columns(
+        end=pl.when(is_extended, IS_VISIT, end == stay_end).then(icu_end).otherwise(end),
+        known=pl.when(is_extended, _IS_BILLED, stay_end == _KNOWN).then(icu_end).otherwise(_KNOWN),
+    )
+    return rows.drop("stay")
 
 
 def _join_days(shard: pl.DataFrame) -> pl.DataFrame:
+    """With only codes read, those of no visit joined one that began later on their day."""
     visits = shard.filter(IS_VISIT).select(*VISIT_KEY, day=LOCAL_DAY)
     is_of_day = pl.col("visit_id").str.contains(r"^day-+\d{4}-\d\d-\d\d$")
     hosts = visits.filter(~is_of_day).unique(["patient_id", "day"], keep="last").rename({"visit_id": "host"})
@@ -41,10 +57,13 @@ def _join_days(shard: pl.DataFrame) -> pl.DataFrame:
 
 def as_timed(cohort: Cohort, events: Events) -> Cohort:
     """A date ended at midnight in UTC, a written midnight was a moment, and the bill of a visit with no known
-    end was known at the visit's start."""
+    end was known at the visit's start. Intensive care was not read."""
     record = cohort.record
     if record.is_code.all():
         return cohort
+    in_icu = np.array([node.startswith("VISIT:icu") for node in record.nodes], bool)
+    record = record.where(~in_icu[record["node"]])
+    cohort = replace(cohort, record=record)
     rows = pl.DataFrame(record.columns | {"owner": record.owners})
     rows = rows.with_columns(kind_name=pl.Series(ROW_KINDS).gather(rows["kind"]))
     old = rows.select(
@@ -63,11 +82,15 @@ def as_timed(cohort: Cohort, events: Events) -> Cohort:
     was_midnight = _KIND.is_in([kind for kind, column in midnights if column != "end"])
     if ("visit", "end") in midnights:
         was_midnight |= _IS_BILLED | (_KIND == "discharge")
-    nearest_midnight = (_KNOWN + DAY // 2) // DAY * DAY
-    last_of_day = nearest_midnight - pl.when(was_midnight).then(DAY).otherwise(1)
-    known = old.select(
-        pl.when(_ENDS_A_DAY).then(pl.max_horizontal(last_of_day, _TIME)).otherwise(_KNOWN)
-    ).to_series()
+    end_in_utc = pl.max_horizontal((_KNOWN + DAY // 2) // DAY * DAY - 1, _TIME)
+    then = pl.when(~_ENDS_A_DAY).then(_KNOWN).when(was_midnight).then(_KNOWN + 1 - DAY).otherwise(end_in_utc)
+    old = old.with_columns(known=then, is_sooner=(then < _KNOWN) & (pl.col("visit") >= 0))
+    # A code was still known no earlier than its visit, or than the discharge if it was on the bill.
+    earliest = pl.max_horizontal(
+        pl.when("is_sooner", _KIND.is_in(KINDS)).then(_of_visit("visit", _KNOWN)),
+        pl.when("is_sooner", _IS_BILLED).then(_of_visit("discharge", _KNOWN)),
+    )
+    known = old.select(pl.max_horizontal(_KNOWN, earliest)).to_series()
     if not known.equals(rows["known"]):
         stay_days = ((known - rows["time"]) / DAY).cast(pl.Float32)
         has_moved = (pl.col("kind_name") == "discharge") & (known != _KNOWN)
@@ -77,9 +100,9 @@ def as_timed(cohort: Cohort, events: Events) -> Cohort:
         columns = {name: rows[name].to_numpy() for name in record.columns}
         cohort = replace(cohort, record=replace(record, offsets=offsets, columns=columns))
 
-    if ("visit", "time") not in midnights:
-        return cohort
     questions = cohort.questions
+    if ("visit", "time") not in midnights or "dated_when_known" in questions.columns:
+        return cohort
     moments = {name: questions[name] for name in ("time", "index_event_time") if name in questions.columns}
     moved = {
         name: np.where(times % DAY == DAY - 1, times - (DAY - 1), times) for name, times in moments.items()
@@ -87,15 +110,15 @@ def as_timed(cohort: Cohort, events: Events) -> Cohort:
     return replace(cohort, questions=replace(questions, columns=questions.columns | moved))
 
 
+def _of_visit(kind: str, moment: pl.Expr) -> pl.Expr:
+    return pl.when(kind == _KIND).then(moment).min().over("owner", "visit")
+
+
 def _without_unknown_ends() -> pl.Expr:
     """When each row was known, without the wait for a visit whose end is missing or repeats its start."""
-
-    def of_visit(kind: str, moment: pl.Expr) -> pl.Expr:
-        return pl.when(kind == _KIND).then(moment).min().over("owner", "visit")
-
-    opened = of_visit("visit", _KNOWN)
-    end_is_unknown = (of_visit("discharge", _KNOWN) <= opened).fill_null(True)
-    is_date = (_TIME % DAY == 0) & ((of_visit("visit", _TIME) != _TIME) | (opened > _TIME))
+    opened = _of_visit("visit", _KNOWN)
+    end_is_unknown = (_of_visit("discharge", _KNOWN) <= opened).fill_null(True)
+    is_date = (_TIME % DAY == 0) & ((_of_visit("visit", _TIME) != _TIME) | (opened > _TIME))
     own = pl.when(is_date).then(_TIME + DAY - 1).otherwise(_TIME)
     waited = _IS_BILLED & _ENDS_A_DAY & end_is_unknown & pl.col("visits_are_listed")
     return pl.when(waited).then(pl.max_horizontal(own, opened)).otherwise(_KNOWN)
