@@ -41,7 +41,7 @@ def test_sorting(run):
 def test_looking_up(run):
     keys = random_rows(run)[["text", "flag"]]
     table = keys.unique(maintain_order=True)[1:].with_row_index("place")
-    expected = keys.join(table, on=keys.columns, how="left", maintain_order="left")["place"]
+    expected = keys.join(table, on=keys.columns, how="left", nulls_equal=True, maintain_order="left")["place"]
     assert_series_equal(looked_up(keys, table, "place"), expected)
 
 

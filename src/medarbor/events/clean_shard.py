@@ -3,11 +3,20 @@
 from collections import Counter
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from medarbor.events import known, lives
 from medarbor.events.decisions import Decisions
-from medarbor.events.frames import filled, looked_up, once_each, sorting_order, split_by, with_series
+from medarbor.events.frames import (
+    filled,
+    looked_up,
+    once_each,
+    sorting_order,
+    split_by,
+    with_constant,
+    with_series,
+)
 from medarbor.events.intake import CODE, NOT_A_PATIENT
 from medarbor.events.ledger import Ledger
 from medarbor.events.packed import Packed
@@ -27,7 +36,8 @@ from medarbor.events.visits import (
 _TIMES = ["time", "timed", "utc_offset", "known", "end", "end_utc_offset"]
 _ALWAYS = [*VISIT_KEY, *_TIMES, "kind", "system", "code", "position"]
 _NO_VISIT_ROWS = NO_VISITS.with_columns(stay_id=pl.lit(None, pl.String))
-_NO_ROWS = pl.DataFrame(schema=SCHEMA)
+_NO_ROWS = pl.DataFrame(schema=SCHEMA)[_ALWAYS]
+_WANTED = {*SCHEMA, "short_year"}
 _KINDS_IN_ORDER = pl.Enum(ALL_KINDS)
 
 
@@ -43,8 +53,9 @@ def clean_shard(rows: pl.DataFrame, decisions: Decisions) -> CleanShard:
     ledger = Ledger()
     rows = _clean_rows(rows, decisions, ledger)
     order = _order(rows)
-    last_rows = order.filter(rows["patient_id"].gather(order).is_last_distinct())
-    return CleanShard(Packed.of(rows, order, SCHEMA), ledger, rows["time"].gather(last_rows))
+    patients = rows[["patient_id"]].hash_rows().to_numpy()[order.to_numpy()]
+    last_rows = order.to_numpy()[np.flatnonzero(np.diff(patients, append=~patients[-1:]))]
+    return CleanShard(Packed.of(rows, order, SCHEMA), ledger, rows["time"][last_rows])
 
 
 def _clean_rows(rows: pl.DataFrame, decisions: Decisions, ledger: Ledger) -> pl.DataFrame:
@@ -52,7 +63,7 @@ def _clean_rows(rows: pl.DataFrame, decisions: Decisions, ledger: Ledger) -> pl.
     if decisions.patients is not None:
         rows = _of_listed_patients(rows, decisions.patients, facts, ledger)
     rows = decisions.clock.resolve(rows, ledger)
-    raw = {kind: part.with_columns(kind=pl.lit(kind)) for kind, part in split_by(rows, "kind").items()}
+    raw = split_by(rows, "kind")
 
     # The source's own visits: those that it lists, and those that its codes name or form.
     visits, units = NO_VISITS, None
@@ -71,16 +82,16 @@ def _clean_rows(rows: pl.DataFrame, decisions: Decisions, ledger: Ledger) -> pl.
     merged = name_stays(merged, ledger)
     parts = []
     if CODE in raw:
-        parts.append(code_rows(raw[CODE], visits.with_columns(new_ids), decisions, ledger))
+        parts.append(code_rows(raw[CODE], with_series(visits, new_ids), decisions, ledger))
     if not is_whole:
         merged = _having_codes(merged, parts[0]) if parts else merged.clear()
     ledger.visits["kept"] += merged.height
-    parts.append(merged.with_columns(kind=pl.lit("visit")))
+    parts.append(with_constant(merged, "kind", "visit"))
 
     if is_whole:
         if units is not None:
             parts.append(_icu_rows(moved(units.with_columns(visit_id="host"), moves), merged))
-        if marks := [raw[kind] for kind in lives.KINDS if kind in raw]:
+        if marks := [with_constant(raw[kind], "kind", kind) for kind in lives.KINDS if kind in raw]:
             parts.append(moved(lives.life_rows(pl.concat(marks), ledger), moves))
         if visits["follow_up"].count():
             parts.append(lives.follow_up_of(merged))
@@ -90,7 +101,8 @@ def _clean_rows(rows: pl.DataFrame, decisions: Decisions, ledger: Ledger) -> pl.
 
 
 def _having_codes(visits: pl.DataFrame, codes: pl.DataFrame) -> pl.DataFrame:
-    if codes["visit"].n_unique() == visits.height:
+    places = codes["visit"].to_numpy()
+    if np.count_nonzero(np.bincount(places)) == visits.height:
         return visits
     return visits.join(codes[VISIT_KEY][codes["visit"].arg_unique()], on=VISIT_KEY, how="semi")
 
@@ -133,9 +145,8 @@ def _assembled(
     parts: list[pl.DataFrame], visits: pl.DataFrame, decisions: Decisions, ledger: Ledger
 ) -> pl.DataFrame:
     """The rows of all kinds as one table."""
-    wanted = {*SCHEMA, "short_year"}
-    parts = [part[[name for name in filled(part) if name in wanted]] for part in parts]
-    rows = pl.concat([_NO_ROWS[_ALWAYS], *parts], how="diagonal", rechunk=True)
+    parts = [part[[name for name in filled(part) if name in _WANTED]] for part in parts]
+    rows = pl.concat([_NO_ROWS, *parts], how="diagonal", rechunk=True)
     if decisions.options.record == "whole":
         if visits["ending"].count():
             rows = lives.with_deaths_in_hospital(rows, visits, ledger)

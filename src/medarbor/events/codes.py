@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from medarbor.errors import MedarborError, Note, option
+from medarbor.events.frames import frame_of, without
 from medarbor.events.ledger import Ledger
 from medarbor.events.options import ReadOptions
 from medarbor.events.raw import error_at, text_of
@@ -60,9 +61,8 @@ class CleanCodes:
     drug_choices: Counter[tuple[Order, Choice]] = field(default_factory=Counter)
 
 
-_CLEAN = pl.Schema(
-    {"key": pl.UInt64, "term": pl.UInt32, "kind": pl.String, "reason": pl.String, "usable": pl.Boolean}
-)
+_CLEAN = {"key": pl.UInt64, "term": pl.UInt32, "kind": pl.String, "reason": pl.String, "usable": pl.Boolean}
+_TERMS = dict.fromkeys(("kind", "system", "code", "concept"), pl.String)
 
 
 def keyed_codes(rows: pl.DataFrame) -> pl.DataFrame:
@@ -103,12 +103,7 @@ def clean_codes(
         for each in code.codes or [None]:
             term = terms.setdefault((kind, system, each, concept), len(terms))
             table.append((key, term, kind, reason, usable))
-    names = pl.DataFrame(
-        list(terms), dict.fromkeys(("kind", "system", "code", "concept"), pl.String), orient="row"
-    )
-    return CleanCodes(
-        pl.DataFrame(table, _CLEAN, orient="row"), names[["system", "code", "concept"]], choices
-    )
+    return CleanCodes(frame_of(table, _CLEAN), without(frame_of(terms, _TERMS), "kind"), choices)
 
 
 def _name_systems(codes: list[_Code]) -> None:

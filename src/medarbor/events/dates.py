@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from medarbor.errors import option
 from medarbor.events.days import REST_OF_DAY, minutes
-from medarbor.events.frames import FEW_ROWS
+from medarbor.events.frames import select_distinct
 from medarbor.events.options import DateOrder
 from medarbor.events.raw import by_distinct, cell, refuse
 from medarbor.events.schema import TIME
 
-_CALENDAR = pl.Series([datetime(1000, 1, 1), datetime.max]).to_physical().to_list()
+_CALENDAR = np.array([datetime(1000, 1, 1), datetime.max], "datetime64[us]")
 _ISO_FORMATS = {10: "%F", 16: "%F %R", 19: "%F %T", 23: "%F %T%.3f", 26: "%F %T%.6f"}
 _ISO_ZONE = r"(Z|[+-][01]\d:[0-5]\d)$"
 
@@ -80,25 +82,31 @@ def usual_spellings(written: pl.Series) -> LocalTimes:
 def _iso_times(written: pl.Series) -> LocalTimes:
     text, offset = written.cast(pl.String), None
     lengths = text.str.len_bytes()
-    present = set(lengths.unique()) - {None}
+    present = set(lengths.unique().to_list()) - {None}
     if not present <= _ISO_FORMATS.keys():
         offset = by_distinct(text.str.extract(_ISO_ZONE), _minutes_of, pl.Int16)
         text = text.str.replace(r"(:\d\d(?:\.\d+)?)" + _ISO_ZONE, "${1}")
         lengths = text.str.len_bytes()
-        present = set(lengths.unique())
-    spaced, parsed = pl.first(), []
-    if len(text) < FEW_ROWS or text.str.contains("T", literal=True).any():
-        spaced = spaced.str.replace("T", " ", literal=True)
-    for length in present & _ISO_FORMATS.keys():
-        fitting = spaced if len(present) == 1 else pl.when(lengths == length).then(spaced)
-        parsed.append(fitting.str.to_datetime(_ISO_FORMATS[length], time_unit="us", strict=False))
-    blank = pl.repeat(None, pl.len(), dtype=TIME)
-    local = text.to_frame().select(pl.coalesce(parsed or blank)).to_series()
+        present = set(lengths.unique().to_list())
+    parse = _parser(frozenset(present & _ISO_FORMATS.keys()))
     return LocalTimes(
-        _within_calendar(local),
+        _within_calendar(select_distinct(text.to_frame(), local=parse).to_series()),
         lengths > len("2024-01-31"),
         offset if offset is not None and offset.count() else None,
     )
+
+
+@cache
+def _parser(lengths: frozenset[int]) -> pl.Expr:
+    """For a column of ISO times, whose formats are told by their lengths."""
+    text = pl.first().str.replace("T", " ", literal=True)
+    parsed = [
+        pl.when(pl.first().str.len_bytes() == length)
+        .then(text)
+        .str.to_datetime(_ISO_FORMATS[length], time_unit="us", strict=False, cache=False)
+        for length in lengths
+    ]
+    return pl.coalesce(parsed or pl.repeat(None, pl.len(), dtype=TIME))
 
 
 def _minutes_of(zone: str | None) -> int | None:
@@ -118,9 +126,9 @@ def _typed_times(written: pl.Series) -> LocalTimes:
 
 
 def _within_calendar(local: pl.Series) -> pl.Series:
-    numbers = local.to_physical()
-    is_outside = (numbers < _CALENDAR[0]) | (numbers > _CALENDAR[1])
-    return local.scatter(is_outside.arg_true(), None) if is_outside.any() else local
+    moments = local.to_numpy()
+    outside = np.flatnonzero((moments < _CALENDAR[0]) | (moments > _CALENDAR[1]))
+    return local.scatter(outside, None) if len(outside) else local
 
 
 def parse_spellings(rows: pl.DataFrame, order: DateOrder | None, notes: list[str]) -> pl.DataFrame:

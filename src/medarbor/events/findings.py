@@ -52,6 +52,6 @@ class Tally:
         return self._counted(rows, rows["count"])
 
     def _counted(self, rows: pl.DataFrame, weights: pl.Series | None = None) -> pl.DataFrame:
-        firsts, places = distinct(rows[[name for name in self.by if name in rows.columns]])
+        firsts, places = distinct(rows[[name for name in self.by if name in rows]])
         counts = np.bincount(places.to_numpy(), None if weights is None else weights.to_numpy())
         return with_series(rows[firsts], pl.Series("count", counts.astype(np.int64)))

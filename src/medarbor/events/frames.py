@@ -3,7 +3,7 @@
 Text is costly to read, sort and move, so each distinct cell is read once, and rows are sorted as numbers.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,14 @@ FEW_ROWS = 1000
 """Below this, a call to polars costs more than the rows do."""
 
 
+def frame_of(rows: Iterable[Sequence[Any]], schema: Mapping[str, Any]) -> pl.DataFrame:
+    """As `pl.DataFrame(rows, schema, orient="row")`, which goes cell by cell."""
+    columns = list(zip(*rows, strict=True)) or [()] * len(schema)
+    return pl.DataFrame(
+        [pl.Series(name, cells, schema[name]) for name, cells in zip(schema, columns, strict=True)]
+    )
+
+
 def filled(rows: pl.DataFrame) -> list[str]:
     """The names of the columns that have anything in them."""
     nulls = rows.null_count().row(0)
@@ -22,12 +30,23 @@ def filled(rows: pl.DataFrame) -> list[str]:
 
 def without(rows: pl.DataFrame, *names: str) -> pl.DataFrame:
     """As `rows.drop(names, strict=False)`, which plans a query."""
-    return rows[[name for name in rows.columns if name not in names]]
+    kept = [name for name in rows.columns if name not in names]
+    return rows[kept] if len(kept) < rows.width else rows
+
+
+def only(rows: pl.DataFrame, names: Container[str]) -> pl.DataFrame:
+    """Those of these columns that the rows have."""
+    return rows[[name for name in rows.columns if name in names]]
 
 
 def with_series(rows: pl.DataFrame, *columns: pl.Series) -> pl.DataFrame:
     """As `rows.with_columns(columns)`, which plans a query. The columns come last."""
     return without(rows, *(column.name for column in columns)).hstack(list(columns))
+
+
+def with_constant(rows: pl.DataFrame, name: str, text: str) -> pl.DataFrame:
+    """As `rows.with_columns(pl.lit(text).alias(name))`, which plans a query."""
+    return with_series(rows, pl.Series(name, [text]).new_from_index(0, rows.height))
 
 
 def split_by(rows: pl.DataFrame, name: str) -> dict[str, pl.DataFrame]:
@@ -52,15 +71,46 @@ def distinct(rows: pl.DataFrame) -> Distinct:
 
 
 def places_among(known: NDArray[np.uint64], hashes: NDArray[np.uint64]) -> NDArray[np.uint32]:
-    """Where each hash first stands among the known. Its first bits nearly always tell, without a search."""
-    bits = (8 * len(known)).bit_length()
-    guesses = np.full(2**bits, len(known), np.uint32)
-    np.minimum.at(guesses, known >> (64 - bits), np.arange(len(known), dtype=np.uint32))
+    """Where each hash first stands among the known, or else their number.
+
+    A hash's first bits nearly always tell, so few are searched for.
+    """
+    bits, count = (8 * len(known) + 8).bit_length(), len(known)
+    guesses = np.full(2**bits, count, np.uint32)
+    np.minimum.at(guesses, known >> (64 - bits), np.arange(count, dtype=np.uint32))
     places = guesses.take((hashes >> (64 - bits)).view(np.int64))
-    if len(wrong := np.flatnonzero(known.take(places) != hashes)):
+    if count and len(wrong := np.flatnonzero((known.take(places, mode="clip") != hashes) & (places < count))):
         order = np.argsort(known, kind="stable")
-        places[wrong] = order[np.searchsorted(known[order], hashes[wrong])]
+        found = order.take(np.searchsorted(known[order], hashes[wrong]), mode="clip")
+        places[wrong] = np.where(known[found] == hashes[wrong], found, count)
     return places
+
+
+def places_in(table: pl.DataFrame, keys: pl.DataFrame) -> pl.Series:
+    """For each row of keys, the place of the table's first row with the same cells, or null."""
+    hashes = table[keys.columns].vstack(keys).hash_rows().to_numpy()
+    places = places_among(hashes[: table.height], hashes[table.height :])
+    missing = np.flatnonzero(places == table.height)
+    return pl.Series(places).scatter(missing, None) if len(missing) else pl.Series(places)
+
+
+def looked_up(keys: pl.DataFrame, table: pl.DataFrame, name: str) -> pl.Series:
+    """For each row of keys, a column of the table's first row with those keys, or null."""
+    return table[name][places_in(table, keys)]
+
+
+def with_each_match(rows: pl.DataFrame, key: pl.Series) -> tuple[pl.DataFrame, NDArray[np.uint32]]:
+    """The rows, once for each place that their hash has in a table's `key`; and those places.
+
+    Every row has a place, and equal keys stand together.
+    """
+    known = key.to_numpy()
+    has_next = np.append(known[1:] == known[:-1], False)
+    parts, places = [rows], [places_among(known, rows[key.name].to_numpy())]
+    while len(more := np.flatnonzero(has_next.take(places[-1]))):
+        parts.append(parts[-1][more])
+        places.append(places[-1][more] + 1)
+    return pl.concat(parts, rechunk=len(parts) > 1), np.concatenate(places)
 
 
 def once_each(column: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
@@ -68,19 +118,15 @@ def once_each(column: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> p
     if len(column) < FEW_ROWS:
         return convert(column)
     firsts, places = distinct(column.to_frame())
-    return convert(column.gather(firsts)).gather(places)
+    return convert(column[firsts])[places]
 
 
-def looked_up(keys: pl.DataFrame, table: pl.DataFrame, name: str) -> pl.Series:
-    """For each row of keys, a column of the table's one row with those keys, or null."""
-
-    def look_up(some: pl.DataFrame) -> pl.Series:
-        return some.join(table, on=keys.columns, how="left", maintain_order="left")[name]
-
-    if keys.height < FEW_ROWS:
-        return look_up(keys)
-    firsts, places = distinct(keys)
-    return look_up(keys[firsts]).gather(places)
+def select_distinct(rows: pl.DataFrame, **columns: pl.Expr) -> pl.DataFrame:
+    """`rows.select(**columns)`, for expressions that do not mind how often a row occurs."""
+    if rows.height < FEW_ROWS:
+        return rows.select(**columns)
+    firsts, places = distinct(rows)
+    return rows[firsts].select(**columns)[places]
 
 
 def repeated(rows: pl.DataFrame) -> NDArray[np.uint32]:

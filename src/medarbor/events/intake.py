@@ -129,7 +129,7 @@ def _take_in(rules: _Rules, numbered: tuple[int, RowBatch]) -> tuple[list[Chunk 
     if "timed" not in rows.columns:
         found.tables = dict.fromkeys(found.kinds, batch.origin)
     sources = (kind_numbers + first_source).alias("source")
-    rows = found.times.read(rows.hstack([sources, _GROUPS.gather(kind_numbers)]))
+    rows = found.times.read(rows.hstack([sources, _GROUPS[kind_numbers]]))
     for kind, part in sorted(split_by(rows, "group").items()):
         if kind != CODE and (kind != "visit" or rules.visits_are_rows):
             found.ledger.read_by_kind[kind] += part.height

@@ -43,7 +43,7 @@ class Ledger:
     def add(self, other: "Ledger") -> None:
         """Take in the counts and examples of further rows."""
         for name, theirs in vars(other).items():
-            if theirs and isinstance(theirs, int | Counter):
+            if theirs and name not in ("examples", "files"):
                 setattr(self, name, getattr(self, name) + theirs)
         for reason, examples in other.examples.items():
             for text in examples or [""]:
@@ -52,13 +52,13 @@ class Ledger:
     def keep(self, rows: pl.DataFrame, wanted: pl.Expr, reason: str) -> pl.DataFrame:
         """The wanted rows. The others are counted as left out."""
         kept = rows.filter(wanted)
-        self.left_out += Counter({reason: rows.height - kept.height})
+        if kept.height < rows.height:
+            self.left_out[reason] += rows.height - kept.height
         return kept
 
     def keep_without_reason(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The rows whose column `reason` is null. The others are counted as left out for theirs."""
-        reasons = rows["reason"]
-        if reasons.null_count() < rows.height:
+        if "reason" in rows and (reasons := rows["reason"]).count():
             self.left_out += counts_of(reasons)
             rows = rows.filter(reasons.is_null())
         return without(rows, "reason")

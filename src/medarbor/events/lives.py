@@ -3,6 +3,7 @@
 from collections import Counter
 from datetime import timedelta
 
+import numpy as np
 import polars as pl
 
 from medarbor.events.days import DAY, END_DAY, END_TIMED, LATEST, end_of_day
@@ -18,13 +19,15 @@ _IS_BIRTH = pl.col("kind").eq("birth")
 _IS_DEATH = pl.col("kind").eq("death")
 _IS_PERIOD = pl.col("kind").eq("enrolment")
 _YEAR = timedelta(days=365.25)
+_NO_TIME = "a birth, death or enrolment with no time"
 _COLUMNS = ["patient_id", "kind", "time", "timed", "utc_offset", "known"]
 
 
 def life_rows(rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     """One birth and one death for a patient, as first known, and the periods of enrolment."""
     is_undated = _IS_DEATH & pl.col("code").eq_missing(UNDATED) if "code" in rows.columns else pl.lit(False)
-    rows = ledger.keep(rows, _TIME.is_not_null() | is_undated, "a birth, death or enrolment with no time")
+    if rows["time"].has_nulls():
+        rows = ledger.keep(rows, _TIME.is_not_null() | is_undated, _NO_TIME)
     rows = rows.select(
         *_COLUMNS,
         *(["short_year"] if "short_year" in rows.columns else []),
@@ -95,15 +98,18 @@ def check_deaths(rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
         pl.col("timed").fill_null(True),
         pl.col("utc_offset").fill_null(0),
     )
-    kept = ledger.keep(rows, _TIME.is_not_null(), "a birth, death or enrolment with no time")
+    kept = ledger.keep(rows, _TIME.is_not_null(), _NO_TIME)
     ledger.kept -= rows.height - kept.height
     return kept
 
 
 def check_births(rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     """A birth lies before the patient's first record, and not impossibly long before."""
-    births = rows[["patient_id", "time"]].filter(rows["kind"] == "birth").rename({"time": "born"})
-    born = looked_up(rows[["patient_id"]], births, "born")
+    births = rows[["patient_id", "time"]].filter(rows["kind"] == "birth")
+    born = looked_up(rows[["patient_id"]], births, "time").alias("born")
+    ages = (rows["time"] - born).to_numpy()
+    if not ((ages < np.timedelta64(0)) | (ages > np.timedelta64((OLDEST - 1) * _YEAR))).any():
+        return rows
     # Sex and the like are often dated at the birth, and so are no record of their own.
     is_of_birth = _IS_BIRTH | (IS_FACT & (_TIME == _BORN))
     marked = rows.hstack([born]).lazy().with_columns(of_birth=is_of_birth.fill_null(False))

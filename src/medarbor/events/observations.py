@@ -15,7 +15,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from medarbor.errors import Note, option
-from medarbor.events.frames import filled, once_each, places_among, with_series, without
+from medarbor.events.frames import (
+    filled,
+    frame_of,
+    only,
+    select_distinct,
+    with_each_match,
+    with_series,
+    without,
+)
 from medarbor.events.labs.mapping import (
     BY_RUN,
     EXCLUDED,
@@ -52,6 +60,15 @@ IMPOSSIBLE = "an impossible value"
 
 _VALUE = pl.col("value")
 _ROUNDED = pl.when(_VALUE.is_in(STAND_INS)).then(_VALUE).otherwise(_VALUE.round_sig_figs(2))
+_CELLS = _VALUE.cast(pl.String)
+_NUMBER = _CELLS.cast(pl.Float64, strict=False)
+_NUMBER_AND_TEXT = {
+    "value": _NUMBER.fill_nan(None),
+    "text": pl.when(_NUMBER.is_null())
+    .then(_CELLS)
+    .when(_CELLS.str.contains(f"^{AMBIGUOUS}$"))
+    .then(pl.lit(THREE_DECIMALS)),
+}
 _YEARS_IN = {"a": 1.0, "mo": 1 / 12, "wk": 7 / 365.25, "d": 1 / 365.25}
 
 
@@ -77,7 +94,7 @@ class _Decision(NamedTuple):
 
 _TEXTS = ("system", "code", "unit", "test", "change", "reason")
 _DECISIONS = pl.Schema(
-    {"key": pl.UInt64()}
+    {"result_key": pl.UInt64()}
     | dict.fromkeys(_TEXTS, pl.String())
     | {"is_age": pl.Boolean()}
     | dict.fromkeys(("number", "scale", "low", "high", "factor", "offset"), pl.Float64())
@@ -89,18 +106,12 @@ def split_values(rows: pl.DataFrame) -> pl.DataFrame:
 
     Rows that are written alike get the same `result_key`, which with `value` is all that `Labs.clean` needs.
     """
-    written = (
-        rows["value"]
-        if "value" in rows.columns
-        else pl.repeat(None, rows.height, dtype=pl.Float64, eager=True)
-    )
-    if written.dtype.is_numeric():
-        rows = rows.with_columns(value=written.cast(pl.Float64).fill_nan(None))
+    if "value" not in rows:
+        rows = rows.with_columns(value=pl.lit(None, pl.Float64))
+    elif rows["value"].dtype.is_numeric():
+        rows = rows.with_columns(_VALUE.cast(pl.Float64).fill_nan(None))
     else:
-        cells = pl.col("value").cast(pl.String)
-        number, is_ambiguous = cells.cast(pl.Float64, strict=False), cells.str.contains(f"^{AMBIGUOUS}$")
-        text = pl.when(number.is_null()).then(cells).when(is_ambiguous).then(pl.lit(THREE_DECIMALS))
-        rows = rows.with_columns(value=number.fill_nan(None), text=text)
+        rows = with_series(rows, *select_distinct(rows[["value"]], **_NUMBER_AND_TEXT))
     said = [name for name in WRITTEN if name in rows.columns and rows[name].count()]
     # Hashing only these is quicker. The seed keeps batches apart that fill other columns.
     seed = sum(2 ** WRITTEN.index(name) for name in said)
@@ -110,8 +121,8 @@ def split_values(rows: pl.DataFrame) -> pl.DataFrame:
 
 def rounded_results(rows: pl.DataFrame) -> pl.DataFrame:
     """The cells of rows from `split_values`, with each value at two digits, so that few rows differ."""
-    rounded = once_each(rows["value"], lambda values: values.to_frame().select(_ROUNDED).to_series())
-    return rows[[name for name in ("result_key", *WRITTEN) if name in rows.columns]].hstack([rounded])
+    rounded = select_distinct(rows[["value"]], value=_ROUNDED)
+    return only(rows, ("result_key", *WRITTEN)).hstack(rounded)
 
 
 @dataclass(frozen=True)
@@ -127,47 +138,34 @@ class Labs:
     def clean(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Rows from `split_values`, with a clean `system`, `code`, `value` and `unit`.
 
-        They gain their `test` and their `test_value` in its usual unit, and a `change` that was made or a
-        `reason` to leave them out.
+        They gain their `test` and their `test_value` in its usual unit, and perhaps a `change` that was made
+        or a `reason` to leave them out.
 
         | code  | value | text   | unit   |    | code         | value | unit   | test          | test_value |
         | creat | 300.6 |        | µmol/l | -> | creat        | 300.6 | umol/L | creatinine    | 3.40039    |
         | BP    |       | 120/80 |        |    | BP systolic  | 120   |        | systolic_p... | 120        |
                                                | BP diastolic | 80    |        | diastolic_... | 80         |
         """
-        keys = self.decisions["key"].to_numpy()
-        places = places_among(keys, rows["result_key"].to_numpy())
-        if (has_second := np.append(keys[1:] == keys[:-1], False)).any():
-            twice = np.flatnonzero(has_second[places])
-            rows, places = pl.concat([rows, rows[twice]]), np.append(places, places[twice] + 1)
+        rows, places = with_each_match(rows, self.decisions["result_key"])
 
         def each_row(name: str) -> NDArray[Any]:
-            column = self.decisions[name].to_numpy()
-            is_constant = len(np.unique(column)) == 1  # as most are, which saves a copy
-            return np.broadcast_to(column[0], len(places)) if is_constant else column.take(places)
+            return self.decisions[name].to_numpy().take(places)
 
-        written = rows["value"].to_numpy()
-        value = np.where(np.isnan(written), each_row("number"), written)
+        value = rows["value"].to_numpy()
+        value = np.where(np.isnan(value), each_row("number"), value)
         scaled = np.flatnonzero((scale := each_row("scale")) != 1)
         value[scaled] = (value[scaled] * scale[scaled]).round(9)
         shifted = each_row("is_age") & (SHIFTED_AGES[0] <= value) & (value <= SHIFTED_AGES[1])
         value[shifted] = HIDDEN_AGE
         impossible = np.isinf(value) | (value < each_row("low")) | (value > each_row("high"))
-        usual = pl.Series("test_value", value * each_row("factor") + each_row("offset"), nan_to_null=True)
-        converted = np.flatnonzero((np.nan_to_num(self.decisions["factor"].to_numpy(), nan=1) != 1)[places])
-        if len(converted):
+        factor = each_row("factor")
+        usual = pl.Series("test_value", value * factor + each_row("offset"), nan_to_null=True)
+        if len(converted := np.flatnonzero((factor < 1) | (factor > 1))):  # and so not NaN
             usual = usual.scatter(converted, usual.gather(converted).round_sig_figs(DIGITS))
-        texts = self.decisions[list(_TEXTS)]
-        given = texts[filled(texts)][pl.Series(places, dtype=pl.UInt32)]
-        blank = {name: pl.lit(None, pl.String) for name in _TEXTS if name not in given.columns}
-        rows = with_series(without(rows, "result_key", "text"), *given).with_columns(**blank)
-        return with_series(
-            rows,
-            _marked(rows["change"], shifted, SHIFTED),
-            _marked(rows["reason"], impossible, IMPOSSIBLE),
-            pl.Series("value", value, nan_to_null=True),
-            usual,
-        )
+        wanted = {"system", "code", "unit", *filled(self.decisions[list(_TEXTS)])}
+        rows = without(rows, "result_key").hstack(only(self.decisions, wanted)[places])
+        rows = _marked(_marked(rows, shifted, "change", SHIFTED), impossible, "reason", IMPOSSIBLE)
+        return with_series(rows, pl.Series("value", value, nan_to_null=True), usual)
 
     def test_names(self) -> dict[str, str]:
         """By `SYSTEM:code`, the name of the known test that most of a code's rows are."""
@@ -221,8 +219,11 @@ class Labs:
         ]
 
 
-def _marked(texts: pl.Series, where: NDArray[np.bool_], mark: str) -> pl.Series:
-    return texts.scatter(np.flatnonzero(where), mark) if where.any() else texts
+def _marked(rows: pl.DataFrame, where: NDArray[np.bool_], name: str, mark: str) -> pl.DataFrame:
+    if not where.any():
+        return rows
+    otherwise = pl.col(name) if name in rows else None
+    return rows.with_columns(pl.when(pl.Series(where)).then(pl.lit(mark)).otherwise(otherwise).alias(name))
 
 
 def decide(
@@ -264,7 +265,7 @@ def decide(
         for each in variables
         if each.variable.code not in ("age", "sex") or each.variable.system != PATIENT
     ]
-    return Labs(pl.DataFrame(decisions, _DECISIONS, orient="row"), tests, lab_map)
+    return Labs(frame_of(decisions, _DECISIONS), tests, lab_map)
 
 
 def _source_terms(results: list[Result], terms: Callable[[pl.DataFrame], Terms] | None) -> Terms:

@@ -3,34 +3,45 @@
 import math
 from datetime import time
 
+import numpy as np
 import polars as pl
 
 from medarbor.events import known
 from medarbor.events.days import DAY, EARLIEST, LOCAL_TIME
 from medarbor.events.decisions import Decisions
-from medarbor.events.frames import repeated, sort, with_series
+from medarbor.events.frames import (
+    filled,
+    only,
+    repeated,
+    sort,
+    with_constant,
+    with_each_match,
+    with_series,
+    without,
+)
 from medarbor.events.ledger import Ledger, counts_of
 from medarbor.events.observations import Labs
 from medarbor.events.positions import from_one
-from medarbor.events.schema import VISIT_KEY
+from medarbor.events.schema import SCHEMA, VISIT_KEY
 from medarbor.events.visits import moved
 
 NO_TIME = "no time, and no visit that has one"
 _START = ("time", "timed", "utc_offset", "known", "stated")
 _OF_CODES = (*VISIT_KEY, *_START, "key", "position", "billed", "on_admission", "stay")
-_OF_RESULTS = (*VISIT_KEY, *_START, "kind", "result_key", "value", "concept", "billed")
+_OF_RESULTS = (*VISIT_KEY, *_START, "result_key", "value", "concept", "billed")
 
 
 def with_clean_codes(rows: pl.DataFrame, decisions: Decisions, ledger: Ledger) -> pl.DataFrame:
     """Each row with its clean code. A drug of several classes becomes several rows with one `row`."""
     table = decisions.codes.table
-    rows = rows[[name for name in rows.columns if name in _OF_CODES]].with_row_index("row")
-    rows = rows.join(table, on="key", maintain_order="left")
+    rows, places = with_each_match(only(rows, _OF_CODES).with_row_index("row"), table["key"])
+    said = ["term", "kind", *(["reason", "usable"] if table["reason"].count() else [])]
+    rows = without(rows, "key").hstack(table[said][places])
     if not table["usable"].all():
-        ledger.left_out += counts_of(rows.filter(~pl.col("usable"))["reason"])
-        rows = rows.filter("usable")
+        ledger.left_out += counts_of(rows["reason"].filter(~rows["usable"]))
+        rows = rows.filter(rows["usable"])
     if "position" not in rows.columns:
-        return rows.with_columns(position=pl.lit(None, pl.Int32))
+        return rows
     if decisions.kinds_from_zero is not None:
         rows = rows.with_columns(position=from_one(decisions.kinds_from_zero))
     return rows
@@ -40,10 +51,10 @@ def code_rows(rows: pl.DataFrame, visits: pl.DataFrame, decisions: Decisions, le
     rows = ledger.keep_without_reason(rows)
     if rows["visit"].has_nulls():
         rows = _keep(rows, pl.col("visit").is_not_null(), NO_TIME, ledger)
-    rows = with_series(rows, visits["visit_id"].gather(rows["visit"]))
     if decisions.options.drug_hours is not None:
+        rows = with_series(rows, visits["visit_id"].gather(rows["visit"]))
         rows = _with_early_drugs(rows, visits, decisions.options.drug_hours, ledger)
-    rows = known.date_codes(rows, visits)
+    rows = known.date_codes(without(rows, *VISIT_KEY), visits)
     # Visits that were merged have one id, and their codes now share the place of the first.
     if ledger.visits["merged"]:
         places = visits.with_row_index().select(pl.min("index").over(VISIT_KEY)).to_series()
@@ -52,14 +63,15 @@ def code_rows(rows: pl.DataFrame, visits: pl.DataFrame, decisions: Decisions, le
         rows = _without_repeats(rows, ["visit", "term", "time", "timed"], ledger)
     else:
         rows = _without_repeats(rows, ["visit", "term"], ledger, best_position=True)
-    return rows.hstack(decisions.codes.terms[rows["term"]])
+    terms = decisions.codes.terms
+    return rows.hstack([*visits[VISIT_KEY][rows["visit"]], *terms[filled(terms) or ["code"]][rows["term"]]])
 
 
 def _keep(rows: pl.DataFrame, wanted: pl.Expr, reason: str, ledger: Ledger) -> pl.DataFrame:
     """As `Ledger.keep`, where one `row` of the source may have become several."""
     kept = rows.filter(wanted)
     if kept.height < rows.height:
-        ledger.left_out[reason] += rows["row"].n_unique() - kept["row"].n_unique()
+        ledger.left_out[reason] += _source_rows(rows) - _source_rows(kept)
     return kept
 
 
@@ -91,12 +103,13 @@ def observation_rows(
     others: list[pl.DataFrame],
     ledger: Ledger,
 ) -> pl.DataFrame:
-    rows = labs.clean(rows[[name for name in rows.columns if name in _OF_RESULTS]].with_row_index("row"))
-    if rows["reason"].count():
-        usable, lost = rows.filter(rows["reason"].is_null()), rows.drop_nulls("reason")
+    rows = labs.clean(only(rows, _OF_RESULTS).with_row_index("row"))
+    if "reason" in rows and rows["reason"].count():
+        is_usable = rows["reason"].is_null()
+        usable, lost = without(rows, "reason").filter(is_usable), rows.filter(~is_usable)
         # Half of a blood pressure may be kept, and then its row is.
-        halves = usable[["row"]].join(lost[["row"]], on="row", how="semi")
-        lost = lost.join(halves, on="row", how="anti").unique("row")
+        is_half = np.isin(lost["row"].to_numpy(), usable["row"].to_numpy())
+        lost = lost.filter(~is_half, pl.col("row").is_first_distinct())
         ledger.left_out += counts_of(lost["reason"])
         for reason, *cells in lost.select("reason", "code", "value", "unit").head(100).iter_rows():
             ledger.note_example(reason, " ".join(str(cell) for cell in cells if cell is not None))
@@ -104,9 +117,11 @@ def observation_rows(
     rows = moved(known.date_observations(rows, visits), moves)
     if rows["time"].has_nulls():
         rows = _keep(known.date_lasting_facts(rows, others), pl.col("time").is_not_null(), NO_TIME, ledger)
-    if rows["change"].count():
-        ledger.changed += counts_of(rows.drop_nulls("change").unique(["row", "change"])["change"])
-    return _without_repeats(rows, [*VISIT_KEY, "system", "code", "unit", "time", "value"], ledger)
+    if "change" in rows and rows["change"].count():
+        ledger.changed += counts_of(rows[["row", "change"]].drop_nulls().unique()["change"])
+    rows = only(rows, {"row", *SCHEMA})
+    rows = _without_repeats(rows, [*VISIT_KEY, "system", "code", "unit", "time", "value"], ledger)
+    return with_constant(rows, "kind", "observation")
 
 
 def _without_repeats(
@@ -124,11 +139,14 @@ def _without_repeats(
         twins = rows[list({*same, *order})][places].hstack([pl.Series("index", places)])
         twins = twins.select("index", *order, first_twin=pl.col("index").first().over(same))
         twins = sort(twins, ["first_twin", *order])
-        if best_position and twins["position"].count():
+        if best_position and "position" in twins:
             best = twins.select(pl.col("position").min().over("first_twin")).to_series()
             rows = rows.with_columns(rows["position"].scatter(twins["index"], best))
         repeats = twins["index"].filter(~twins["first_twin"].is_first_distinct())
         kept = rows.filter(pl.repeat(True, rows.height, eager=True).scatter(repeats, False))
-    read = rows["row"].n_unique()
-    ledger.count_kept(read if kept is rows else kept["row"].n_unique(), of=read)
+    ledger.count_kept(_source_rows(kept), of=_source_rows(rows))
     return kept
+
+
+def _source_rows(rows: pl.DataFrame) -> int:
+    return int(np.count_nonzero(np.bincount(rows["row"].to_numpy())))

@@ -6,8 +6,11 @@ whole data shows the order of day and month, and which columns hold nothing but 
 
 from dataclasses import dataclass
 from datetime import date, datetime, time
+from functools import cache
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from medarbor.errors import MedarborError
 from medarbor.events import dates
@@ -27,7 +30,6 @@ NO_ZONE = "a time with no zone, read on the clock of the patient's other times"
 
 _RECENT, _FAR = datetime(1930, 1, 1), datetime(2999, 1, 1)
 _FILLERS = [date(1753, 1, 1), date(1800, 1, 1), date(1899, 12, 30), date(1899, 12, 31), date(1900, 1, 1)]
-_MICROSECONDS_A_DAY = 86_400_000_000
 
 Column = tuple[int, str]
 """A column of times in one source of rows, that is, in the rows of one kind of one table."""
@@ -71,16 +73,20 @@ class TimeReader(Findings):
     def _observe(
         self, name: str, sources: pl.Series, local: pl.Series, timed: pl.Series, offset: pl.Series | None
     ) -> None:
-        def columns_with(found: pl.Series) -> set[Column]:
-            return {(source, name) for source in sources.filter(found).unique()}
+        def columns_with(found: NDArray[np.bool_]) -> set[Column]:
+            return {(int(source), name) for source in np.flatnonzero(np.bincount(sources.to_numpy()[found]))}
 
-        is_midnight = local.to_physical() % _MICROSECONDS_A_DAY == 0
-        if (is_written := is_midnight & timed).any():
+        moments = local.to_numpy()
+        days = moments.astype("datetime64[D]")
+        is_midnight = days == moments
+        if is_midnight.any():
+            is_written = is_midnight & timed.fill_null(False).to_numpy()
             self._with_midnights |= columns_with(is_written)
-            self._with_other_days |= columns_with(is_written & (local.dt.ordinal_day() != 1))
-        self._with_other_clocks |= columns_with(~is_midnight)
+            is_written[is_written] = local.filter(is_written).dt.ordinal_day().to_numpy() != 1
+            self._with_other_days |= columns_with(is_written)
+        self._with_other_clocks |= columns_with(days < moments)
         if offset is not None:
-            self._with_zones |= columns_with(offset.is_not_null())
+            self._with_zones |= columns_with(offset.is_not_null().to_numpy())
             self._has_local_zones |= bool((offset != 0).any())
         first, last = local.min(), local.max()
         if isinstance(first, datetime) and isinstance(last, datetime):
@@ -158,30 +164,7 @@ class Clock:
         has_zones = any(f"{name}_offset" in rows.columns for name in COLUMNS) or "utc_offset" in rows.columns
         if has_zones:
             rows = _with_offsets(rows, ledger)
-
-        def moment(name: str, *, last_of_day: bool = True) -> pl.Expr:
-            if name not in rows.columns:
-                return pl.lit(None, TIME)
-            local = pl.col(name)
-            if last_of_day:
-                local = pl.when(f"{name}_timed").then(local).otherwise(local + REST_OF_DAY)
-            return local - minutes(f"{name}_offset") if has_zones else local
-
-        start = pl.col("time")
-        if has_zones:
-            start = pl.when("time_timed").then(moment("time")).otherwise(start)
-        no_offset = pl.lit(0, pl.Int16)
-        rows = rows.with_columns(
-            time=start,
-            timed="time_timed",
-            utc_offset="time_offset" if has_zones else no_offset,
-            known=pl.max_horizontal(start, pl.coalesce(moment("known"), moment("time"))),
-            stated=pl.col("known").is_not_null() if "known" in names else False,
-            end=moment("end"),
-            end_utc_offset="end_offset" if has_zones else no_offset,
-            opens=moment("opens", last_of_day=False),
-        )
-        return without(rows, *PARTS)
+        return without(rows.with_columns(**_moments(tuple(names), has_zones)), *PARTS)
 
     def _complete(self, rows: pl.DataFrame, name: str, ledger: Ledger) -> pl.DataFrame:
         """One column with its other spellings read, its midnights as days, and its fillers blank."""
@@ -211,6 +194,34 @@ class Clock:
             rows = rows.with_columns(pl.when(~local.dt.date().is_in(_FILLERS), local < _FAR).then(local))
             ledger.count_change(FILLER, rows[name].null_count() - blanks)
         return rows
+
+
+@cache
+def _moments(names: tuple[str, ...], has_zones: bool) -> dict[str, pl.Expr]:
+    """The event table's columns of times, from the local times of these names."""
+
+    def moment(name: str, *, last_of_day: bool = True) -> pl.Expr:
+        if name not in names:
+            return pl.lit(None, TIME)
+        local = pl.col(name)
+        if last_of_day:
+            local = pl.when(f"{name}_timed").then(local).otherwise(local + REST_OF_DAY)
+        return local - minutes(f"{name}_offset") if has_zones else local
+
+    start, no_offset = pl.col("time"), pl.lit(0, pl.Int16)
+    if has_zones:
+        start = pl.when("time_timed").then(moment("time")).otherwise(start)
+    known = pl.coalesce(moment("known"), moment("time")) if "known" in names else moment("time")
+    return {
+        "time": start,
+        "timed": pl.col("time_timed"),
+        "utc_offset": pl.col("time_offset") if has_zones else no_offset,
+        "known": pl.max_horizontal(start, known),
+        "stated": pl.col("known").is_not_null() if "known" in names else pl.lit(False),
+        "end": moment("end"),
+        "end_utc_offset": pl.col("end_offset") if has_zones else no_offset,
+        "opens": moment("opens", last_of_day=False),
+    }
 
 
 def _is_stated_date(rows: pl.DataFrame) -> pl.Expr:

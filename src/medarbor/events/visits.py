@@ -6,7 +6,7 @@ from datetime import datetime
 import polars as pl
 
 from medarbor.events.days import DAY, EARLIEST, END_DAY, LATEST
-from medarbor.events.frames import looked_up, repeated
+from medarbor.events.frames import distinct, looked_up, places_in, repeated, sort, with_series
 from medarbor.events.ledger import Ledger
 from medarbor.events.schema import ICU, SCHEMA, TIME, VISIT_KEY, VISIT_TYPES
 
@@ -24,6 +24,7 @@ NO_VISITS = pl.DataFrame(
     schema={**{name: SCHEMA[name] for name in (*VISIT_KEY, *_START)}, **_STATED, "is_stay": pl.Boolean}
 )
 _END, _TYPE = pl.col("end"), pl.col("code")
+_IS_BACKWARDS = _END < EARLIEST
 _GRAVEST_FIRST = _TYPE.cast(pl.Enum(VISIT_TYPES))
 
 
@@ -46,15 +47,15 @@ def listed_visits(rows: pl.DataFrame, facts: VisitFacts, ledger: Ledger) -> pl.D
     """One row for each visit that has `visit` rows: it starts as first known, and lasts to its last end."""
     ledger.visits["read"] += rows.height
     of_rows = ledger if facts.count_as_rows else Ledger()
-    is_usable = pl.col("visit_id").is_not_null() & pl.col("time").is_not_null()
-    rows = _ends_after_starts(of_rows.keep(rows, is_usable, "a visit with no id or no start"), ledger)
+    if rows["visit_id"].has_nulls() or rows["time"].has_nulls():
+        is_usable = pl.col("visit_id").is_not_null() & pl.col("time").is_not_null()
+        rows = of_rows.keep(rows, is_usable, "a visit with no id or no start")
+    rows = _ends_after_starts(rows, ledger)
     # Untyped visits are stays only in data that types no visit.
     untyped_is_stay = pl.col("stay_id").is_not_null() if facts.any_in_named_stay else not facts.any_typed
     if facts.any_in_named_stay:
         rows = rows.with_columns(part_of=pl.coalesce("part_of", "stay_id"))
-    visits = rows.select(
-        *VISIT_KEY, *_START, *_STATED, is_stay=(_TYPE == "inpatient").fill_null(untyped_is_stay)
-    )
+    visits = rows.with_columns(is_stay=(_TYPE == "inpatient").fill_null(untyped_is_stay))[NO_VISITS.columns]
     if len(repeated(visits[VISIT_KEY])):
         visits = _combined(visits.sort("known", "time", _GRAVEST_FIRST, nulls_last=True), VISIT_KEY)
     of_rows.count_kept(visits.height, of=rows.height)
@@ -63,10 +64,9 @@ def listed_visits(rows: pl.DataFrame, facts: VisitFacts, ledger: Ledger) -> pl.D
 
 
 def _ends_after_starts(rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
-    is_backwards = _END < EARLIEST
-    if rows["end"].count() and (backwards := rows.filter(is_backwards).height):
-        ledger.count_change("a visit's end before its start, moved to it", backwards)
-        rows = rows.with_columns(end=pl.when(is_backwards).then(LATEST).otherwise(_END))
+    if rows["end"].count() and (backwards := rows.select(_IS_BACKWARDS).to_series().sum()):
+        ledger.count_change("a visit's end before its start, moved to it", int(backwards))
+        rows = rows.with_columns(end=pl.when(_IS_BACKWARDS).then(LATEST).otherwise(_END))
     return rows
 
 
@@ -136,8 +136,7 @@ def place_codes(
             named = named.join(visits, on=VISIT_KEY, how="anti")
         ledger.visits["read"] += named.height
         visits = _with_formed(visits, named, None, facts)
-    places = visits[VISIT_KEY].with_row_index("visit")
-    codes = codes.hstack([looked_up(codes[VISIT_KEY], places, "visit")])
+    codes = codes.hstack([places_in(visits, codes[VISIT_KEY]).alias("visit")])
     if not codes["visit"].has_nulls():
         return codes, visits
 
@@ -153,15 +152,17 @@ def place_codes(
         days = _first_known(loose.filter("alone"))
         ledger.visits["formed_from_days"] += days.height
         visits = _with_formed(visits, days, "outpatient" if facts.any_typed else None, facts)
-    found = loose.drop("visit").join(visits.select(VISIT_KEY).with_row_index("visit"), on=VISIT_KEY)
-    return codes.with_columns(codes["visit"].scatter(found["index"], found["visit"])), visits
+    found = places_in(visits, loose[VISIT_KEY])
+    return codes.with_columns(codes["visit"].scatter(loose["index"], found)), visits
 
 
 def _first_known(codes: pl.DataFrame) -> pl.DataFrame:
     """A visit that has only its codes exists from the first that was known, and starts at that one's time."""
     dated = codes[[*VISIT_KEY, *_START]]
     dated = dated[dated.hash_rows().arg_unique()].drop_nulls()  # most of a visit's codes have the same time
-    return dated.sort("known", "time", "timed", "utc_offset").unique(VISIT_KEY, keep="first")
+    if len(repeated(dated[VISIT_KEY])):
+        dated = sort(dated, ["known", "time", "timed", "utc_offset"])
+    return dated[distinct(dated[VISIT_KEY]).firsts]
 
 
 def _with_formed(
@@ -241,6 +242,5 @@ def moved(rows: pl.DataFrame, moves: pl.DataFrame | None, to: str = "new_id") ->
     """The rows that name one of some visits now name the visit that it has become part of."""
     if moves is None:
         return rows
-    moves = moves.select(*VISIT_KEY, moved_to=to).unique(VISIT_KEY, keep="first")
-    rows = rows.join(moves, on=VISIT_KEY, how="left", maintain_order="left")
-    return rows.with_columns(visit_id=pl.coalesce("moved_to", "visit_id")).drop("moved_to")
+    new_ids = looked_up(rows[VISIT_KEY], moves.drop_nulls("visit_id"), to)
+    return with_series(rows, new_ids.fill_null(rows["visit_id"]).alias("visit_id"))

@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache, partial
 from itertools import combinations
 from pathlib import PurePath
 
@@ -73,11 +74,13 @@ def _pass_over_by_name(paths: dict[Item, str]) -> None:
 
 
 def _compare_rows(items: list[Item], paths: dict[Item, str], encoding: str) -> None:
-    samples = {item: _sample(item, encoding) for item in items}
+    columns, sample = cache(partial(_columns, encoding=encoding)), cache(partial(_sample, encoding=encoding))
     for pair in combinations(sorted(items, key=lambda item: len(paths[item])), 2):
         first, second = pair
-        (columns, rows), (other_columns, other_rows) = samples[first], samples[second]
-        if first.cause or second.cause or columns != other_columns or not (shared := len(rows & other_rows)):
+        if first.cause or second.cause or columns(first) != columns(second):
+            continue
+        rows, other_rows = sample(first), sample(second)
+        if not (shared := len(rows & other_rows)):
             continue
         added = paths[second].removeprefix(paths[first]).strip(" _-.")
         if rows == other_rows and len(rows) < _COMPARED_ROWS:
@@ -92,10 +95,15 @@ def _compare_rows(items: list[Item], paths: dict[Item, str], encoding: str) -> N
             )
 
 
-def _sample(item: Item, encoding: str) -> tuple[list[str], set[int]]:
-    """A table's columns, and a hash of each of its first rows. One that cannot be read will say so later."""
+def _columns(item: Item, encoding: str) -> list[str]:
+    with suppress(MedarborError):  # a table that cannot be read will say so later
+        return sorted(Table(item, item.columns, encoding).keys)
+    return []
+
+
+def _sample(item: Item, encoding: str) -> set[int]:
+    """A hash of each of a table's first rows."""
     with suppress(MedarborError):
-        table = Table(item, item.columns, encoding)
-        rows = table.head(_COMPARED_ROWS)
-        return sorted(table.keys), set(rows.hash_rows()) if rows.height else set()
-    return [], set()
+        rows = Table(item, item.columns, encoding).head(_COMPARED_ROWS)
+        return set(rows.hash_rows()) if rows.height else set()
+    return set()
