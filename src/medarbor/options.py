@@ -129,7 +129,7 @@ class CohortOptions(LabelOptions):
     molecules
         For safedrug: a table of ATC codes and their structures as SMILES.
     max_rows
-        Of a whole record with more rows than this, use a sample of the patients, to bound the memory.
+        For a quick trial: of a whole record with more rows than this, use a sample of the patients.
     """
 
     interactions: Path | None = None
@@ -142,7 +142,7 @@ class CohortOptions(LabelOptions):
     hide_current_codes: bool = False
     test_from: str | None = None
     molecules: Path | None = None
-    max_rows: int = 20_000_000
+    max_rows: int | None = None
 
     def __post_init__(self) -> None:
         at_least_one(top_codes=self.top_codes, min_visits=self.min_visits, max_rows=self.max_rows)

@@ -190,7 +190,7 @@ def test_the_command_writes_labels_that_read_back_and_accounts_for_everyone(labe
         assert message in capsys.readouterr().err
 
 
-def test_a_record_too_large_to_hold_is_sampled_and_its_test_patients_are_found_again(caplog):
+def test_with_max_rows_the_patients_are_sampled_and_the_test_patients_are_found_again(caplog):
     record = small_record().drop("split")
     predictor = train("logistic", "outcome", record, max_rows=len(record) // 2)
     assert re.search(r"a random [4-7]\d of the 120 patients are used", caplog.text)

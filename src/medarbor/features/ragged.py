@@ -30,6 +30,17 @@ def spans(starts: Ints, lengths: Ints) -> Ints:
     return np.arange(int(offsets[-1])) + shifts.repeat(lengths)
 
 
+def sorted_distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """As `np.unique`, whose hash table takes thirty times as long for many distinct whole numbers."""
+    values = np.sort(values)
+    return values[run_starts(values)]
+
+
+def run_starts(values: NDArray[Any]) -> Ints:
+    """Where each run of equal values begins."""
+    return np.flatnonzero(np.append(True, values[1:] != values[:-1])[: len(values)])
+
+
 @dataclass(frozen=True)
 class Ragged:
     """Row `i` is `values[offsets[i]:offsets[i + 1]]`."""

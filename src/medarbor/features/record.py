@@ -10,8 +10,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from medarbor.events.frames import distinct
 from medarbor.events.schema import ICU, KINDS
-from medarbor.features.ragged import UNRANKED, Flags, Ints, PatientRows, Ragged, offsets_of
+from medarbor.features.ragged import UNRANKED, Flags, Ints, PatientRows, Ragged, offsets_of, sorted_distinct
 from medarbor.features.row_store import Columns, RowStore, StoredColumns
 from medarbor.terminology.labs import show_unit, test_of_node
 from medarbor.terminology.labs.table import TEST, UNIT_MARK
@@ -121,7 +122,8 @@ class Record(PatientRows):
     def from_events(events: pl.DataFrame, owners: Ints, visits: Ints, own_time: Flags) -> "Record":
         """Each row of `events` comes with its patient, its `visit` and its `own_time`."""
         names = events[["kind", "system", "code", "unit", "test"]]
-        _, firsts, terms = np.unique(names.hash_rows().to_numpy(), return_index=True, return_inverse=True)
+        firsts, places = distinct(names)
+        terms = places.to_numpy()
         found = [_variable(*term) for term in names[firsts].iter_rows()]
         kinds = np.array([each.kind for each in found], np.int8)[terms]
         times, known, ends = (events[name].to_numpy().view(np.int64) for name in ("time", "known", "end"))
@@ -290,7 +292,7 @@ class Record(PatientRows):
 
     def patient_counts(self, rows: Flags) -> Ints:
         """For each node, how many patients have it in one of some rows."""
-        pairs = np.unique(self.owners[rows] * len(self.nodes) + self["node"][rows])
+        pairs = sorted_distinct(self.owners[rows] * len(self.nodes) + self["node"][rows])
         return np.bincount(pairs % max(len(self.nodes), 1), minlength=len(self.nodes))
 
     def known_by(self, patients: Ints, moments: Ints) -> Ints:

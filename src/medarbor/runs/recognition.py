@@ -14,7 +14,7 @@ import polars as pl
 
 from medarbor.features.cohort import Cohort
 from medarbor.features.hashing import Hashes, hash_ids, hash_texts, mix, sums
-from medarbor.features.ragged import Flags, Floats, Ints, offsets_of
+from medarbor.features.ragged import Flags, Floats, Ints, offsets_of, run_starts, sorted_distinct
 from medarbor.features.record import BIRTH, DAY, OBSERVATION
 
 _PARTS_OF_A_SORT = 2
@@ -69,7 +69,7 @@ def marks_of(cohorts: Iterable[Cohort]) -> Hashes:
     patient_ids = np.concatenate(ids)
     is_distinctive = bits > _distinctive_from(hashes, bits, patient_ids)
     marks += [hashes[is_distinctive], mix(hashes + patient_ids)[~is_distinctive & (bits >= _BITS_WITH_ID)]]
-    return np.unique(np.concatenate(marks) >> _DROPPED_BITS)
+    return sorted_distinct(np.concatenate(marks) >> _DROPPED_BITS)
 
 
 def recognised(marks: Hashes, cohort: Cohort) -> Flags:
@@ -130,14 +130,15 @@ def _parts(cohort: Cohort) -> list[Parts]:
 def _series(cohort: Cohort) -> tuple[Parts, Ints]:
     """The distinct values of each variable on each day, and those days."""
     record = cohort.record.where(np.isin(cohort.record["kind"], (OBSERVATION, BIRTH)))
-    values = np.nan_to_num(record["value"]).view(np.uint32)
-    keys = ["patient", "day", "node"]
-    columns = record.owners, record["time"] // DAY, record["node"], values
-    rows = pl.DataFrame(dict(zip([*keys, "value"], columns, strict=True))).unique().sort(keys)
-    patients, days, nodes, values = (column.to_numpy() for column in rows)
-    starts = rows.select(pl.struct(keys).rle_id().is_first_distinct()).to_series().arg_true().to_numpy()
-    results = _items(patients, hash_texts(cohort.nodes)[nodes] << np.uint64(32) | values, len(cohort))
-    return results.grouped(np.append(starts, len(rows)), patients[starts]), days[starts]
+    patients, days = record.owners, record["time"] // DAY
+    since_first = days - days.min(initial=0)
+    keys = (patients * (since_first.max(initial=0) + 1) + since_first) * len(cohort.nodes) + record["node"]
+    _, firsts, series = np.unique(keys, return_index=True, return_inverse=True)
+    pairs = sorted_distinct(series << 32 | np.nan_to_num(record["value"]).view(np.uint32))
+    rows, values = firsts[pairs >> 32], pairs.astype(np.uint32)
+    variables = hash_texts(cohort.nodes)[record["node"][rows]]
+    results = _items(patients[rows], variables << np.uint64(32) | values, len(cohort))
+    return results.grouped(np.append(run_starts(rows), len(rows)), patients[firsts]), days[firsts]
 
 
 def _births(cohort: Cohort) -> Parts:
@@ -158,9 +159,15 @@ def _on_days(parts: Parts, days: Ints) -> Parts:
 
 
 def _most_telling(parts: Parts) -> Parts:
-    parts = parts.take(np.lexsort((-parts.bits, parts.patients)))
-    places = np.arange(len(parts.patients)) - np.searchsorted(parts.patients, parts.patients)
-    return parts.take(places < _PARTS_OF_A_SORT)
+    """Each patient's few parts with the most bits. Of equal ones, the first."""
+    bits, starts = parts.bits.copy(), run_starts(parts.patients)
+    is_chosen = np.zeros(len(bits), bool)
+    for _ in range(_PARTS_OF_A_SORT if len(bits) else 0):
+        most = np.maximum.reduceat(bits, starts).repeat(np.diff(starts, append=len(bits)))
+        best = np.flatnonzero(bits == most)
+        best = best[run_starts(parts.patients[best])]
+        is_chosen[best], bits[best] = True, -np.inf
+    return parts.take(is_chosen)
 
 
 def _distinctive_from(hashes: Hashes, bits: Floats, ids: Hashes) -> float:

@@ -107,7 +107,7 @@ def split(
     elif not (marks == VALIDATION).any():
         log.info("The data marks no validation patients, so one training patient in eight serves as one.")
 
-    new = np.array([patient not in learnt_from for patient in cohort.patient_ids], bool)
+    new = ~cohort.among(learnt_from)
     if moved := int((~new & (marks != TRAIN)).sum()):
         log.warning(
             f"{moved:,} validation and test patients only train here, since the run of {option('init')} "

@@ -90,6 +90,7 @@ class TrainingSet:
         conventions: Conventions = TODAY,
     ) -> "TrainingSet":
         """Without `scoring`, it serves for training alone."""
+        options = replace(options, max_rows=options.max_rows or conventions.max_rows)
         task = find_task(target).build(target, reading, options, study_options)
         given_reading, reading = reading, replace(reading, record=task.record)
         interactions = read_pairs(options.interactions, reading)
@@ -156,10 +157,7 @@ class TrainingSet:
 
     def split(self, seed: int) -> Splits:
         """The three parts, in canonical codes."""
-        dealer, by_time = (
-            self.dealer(seed, 2 * self.task.asks_at_visits),
-            self.options.split_by_time,
-        )
+        dealer, by_time = self.dealer(seed, 2 * self.task.asks_at_visits), self.options.split_by_time
         parts = split(
             self.cohort, dealer, by_time=by_time, test_from=self.test_from, learnt_from=self.learnt_from
         )
@@ -181,10 +179,10 @@ class TrainingSet:
     def pretraining_extras(self, parts: Splits) -> list[Cohort]:
         """Further patients to pre-train on: none who is held out, by mark, by id or by their very record."""
         held_ids = {*parts.validation.patient_ids, *parts.test.patient_ids}
-        held = self.cohort.signatures[[patient in held_ids for patient in self.cohort.patient_ids]]
+        held = self.cohort.signatures[self.cohort.among(held_ids)]
         extras = []
         for cohort in filter(None, (self.short, self.second)):
-            allowed = (cohort.splits <= TRAIN) & np.array([p not in held_ids for p in cohort.patient_ids])
+            allowed = (cohort.splits <= TRAIN) & ~cohort.among(held_ids)
             if cohort is self.second:
                 allowed &= ~np.isin(cohort.signatures, held)
             if not allowed.all():
@@ -249,15 +247,14 @@ def for_question(reading: ReadOptions, study_options: QuestionOptions) -> ReadOp
     return reading if study_options.at is None else replace(reading, record="whole")
 
 
-def within_rows(events: Events, most: int) -> Events:
-    """A whole record that is too large to hold, cut to a sample of its patients."""
-    if events.record == "codes" or events.height <= most:
+def within_rows(events: Events, most: int | None) -> Events:
+    """A whole record, cut to a sample of its patients if the user has set a limit."""
+    if most is None or events.record == "codes" or events.height <= most:
         return events
     some, ledger = events.sample(most / events.height), events.ledger
     log.warning(
-        f"To bound the memory, a random {some.patients:,} of the {events.patients:,} patients are used, "
-        f"and the others count as not in the data. To train on all {events.height:,} rows, raise "
-        f"{option('max_rows')}, and allow about {2 + events.height / 12e6:.0f} GiB."
+        f"Because of {option('max_rows', most)}, a random {some.patients:,} of the {events.patients:,} "
+        "patients are used, and the others count as not in the data."
     )
     left_out = min(events.height - some.height, ledger.kept)
     ledger.left_out["a patient outside the sample"] += left_out
