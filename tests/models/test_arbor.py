@@ -7,7 +7,8 @@ import torch
 
 import medarbor
 from medarbor.experiments.synthetic import synthetic_events
-from medarbor.models import arbor_codes, configure
+from medarbor.models import configure
+from medarbor.models.encoders import series
 from medarbor.models.encoders.code_tables import thin_lineages
 from medarbor.models.encoders.visits import RecentVisits
 from medarbor.models.heads import copy_terms
@@ -126,11 +127,13 @@ def test_sections_of_long_records_give_the_whole_batchs_scores_and_gradients(tas
     assert examples.batch.visits.step_numbers.max() > 3
 
     def run():
-        return torch.cat([model(examples.batch).flatten(), model.loss(examples.batch, examples.answers)])
+        parts = list(model.parts(examples.batch))
+        losses = (model.loss(part, examples.answers.take(questions)) for questions, part in parts)
+        return torch.cat([*(model(part).flatten() for _, part in parts), *losses])
 
     whole = run()
-    monkeypatch.setattr(arbor_codes, "_MOST_TERMS", 80)
-    assert len(model._sections(examples.batch)) > 5
+    monkeypatch.setattr(series, "MOST_ROWS", 200)
+    assert len(list(model.parts(examples.batch))) > 5
     assert_same_function(run(), whole, list(model.parameters()))
 
 

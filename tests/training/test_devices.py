@@ -5,29 +5,12 @@ import pytest
 import torch
 
 from medarbor.experiments.synthetic import synthetic_events
-from medarbor.models import arbor_codes as arbor
-from medarbor.training.hardware import seed_torch, training_hardware
+from medarbor.training.hardware import training_hardware
 from medarbor.training.loop import TrainingData, fit
-from tests.support import NETWORKS, code_tasks, randomise, same_weights, untrained
+from tests.support import NETWORKS, code_tasks, same_weights, untrained
 
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 on_each_device = pytest.mark.parametrize("name", ["cpu", pytest.param("cuda", marks=gpu)])
-
-
-@on_each_device
-def test_recomputed_sections_drop_the_same_units(name, monkeypatch):
-    monkeypatch.setattr(arbor, "_MOST_TERMS", 80)
-    model, cohort = untrained("arbor", "diagnosis", synthetic_events(6), members=2)
-    examples, gradients = model.schema.examples(cohort, "all"), []
-    assert len(model._sections(examples.batch)) > 2
-    with training_hardware(name, 1) as device:
-        model = randomise(model, scale=0.1).to(device).train()
-        for _ in ("recomputed", "kept"):
-            seed_torch(0, device)
-            loss = model.loss(examples.batch, examples.answers).sum()
-            gradients.append(torch.autograd.grad(loss, list(model.parameters())))
-            monkeypatch.setattr(arbor, "checkpoint", lambda function, *given, **_: function(*given))
-    torch.testing.assert_close(*gradients)
 
 
 @pytest.mark.parametrize("target", [torch.float64, pytest.param("cuda", marks=gpu)], ids=str)

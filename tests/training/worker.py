@@ -13,7 +13,7 @@ from medarbor.experiments.synthetic import synthetic_events
 from medarbor.tasks.encoding import single_visits
 from medarbor.training.checkpoint import Checkpoint
 from medarbor.training.loop import TrainingData, fit
-from medarbor.training.step import backward
+from medarbor.training.step import Steps
 from tests.support import (
     NETWORKS,
     code_tasks,
@@ -35,13 +35,14 @@ def gradients():
     for name in NETWORKS:
         network, cohort = untrained(name, code_tasks(name)[-1], small_events(10), **without_noise(name))
         schema = randomise(network, scale=0.2).train().schema
+        steps = Steps(network)
         for stage in sorted({stage for stage, count in network.config.stages() if count}):
             pretraining = stage == "pretraining"
             examples = single_visits(schema, [cohort]) if pretraining else schema.examples(cohort, "all")
             for shard, patients in SHARDS.items():
                 patients, rng = np.array(patients), np.random.default_rng(0)
                 network.zero_grad()
-                backward(network, examples, patients, pretraining, rng)
+                steps.backward(examples, patients, pretraining, rng)
                 found[f"{name} {stage} {shard}"] = {
                     key: p.grad.clone() for key, p in network.named_parameters() if p.grad is not None
                 }

@@ -4,10 +4,8 @@ from collections.abc import Collection
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from medarbor.events.schema import Kind
 from medarbor.features.batch import Batch
@@ -15,13 +13,10 @@ from medarbor.features.examples import Examples
 from medarbor.features.ragged import Ints, Ragged
 from medarbor.models.base import Network, NetworkConfig, Stage
 from medarbor.models.encoders.code_tables import CodeTable
-from medarbor.models.encoders.fitted import sample_timeline
 from medarbor.models.encoders.visits import VisitEncoder
 from medarbor.models.heads.labels import LabelHead, LabelHeadConfig
 from medarbor.tasks.schema import Schema
 
-_MOST_TERMS = 2**20
-"""A batch with more copy terms than about this, of all members, is taken in sections to bound its memory."""
 _LONG_RECORD = 16
 """Questions a patient, on average."""
 
@@ -79,7 +74,7 @@ class Arbor(Network):
 
     def prepare(self, train: Examples, validation: Examples) -> None:
         if self.encoder.rest is not None:
-            self.encoder.rest.encoder.fit(sample_timeline(train))
+            self.encoder.rest.encoder.fit(self.sample_for_scales(train))
 
     def code_tables(self) -> dict[Kind, CodeTable]:
         return dict(self.encoder.by_kind)
@@ -102,41 +97,24 @@ class Arbor(Network):
         """The last sixth of training sees whole visits, as predictions will."""
         self.encoder.drops_codes = number < self.config.epochs - self.config.epochs // 6
 
-    def _sections(self, batch: Batch) -> list[tuple[Ints, Batch]]:
-        """Runs of the questions, each with its own batch. Only very long records make more than one."""
-        most, nodes = _MOST_TERMS // max(self.config.members, 2), len(self.schema.labels)
-        if len(batch) * nodes <= most:
-            return [(np.arange(len(batch)), batch)]
+    def costs(self, batch: Batch) -> Ints:
+        """Each member has a copy term for each recent code, and for about two groups above it."""
         recent = batch.visits.recent(self.config.window)
         codes = np.bincount(recent.rows, batch.visits.history.lengths[recent.values], len(recent))
-        entries = np.cumsum(np.minimum(3 * codes, nodes))
-        runs = np.split(np.arange(len(recent)), np.flatnonzero(np.diff(entries // most)) + 1)
-        if len(runs) == 1:
-            return [(runs[0], batch)]
-        return [(rows, batch.take(rows, batch.visits.section(rows, self.config.window))) for rows in runs]
+        terms: Ints = np.minimum(3 * codes.astype(np.int64), len(self.schema.labels))
+        return super().costs(batch) + terms * max(self.config.members, 2)
+
+    def part(self, batch: Batch, questions: Ints) -> Batch:
+        return batch.take(questions, batch.visits.section(questions, self.config.window))
 
     def represent(self, batch: Batch) -> Tensor:
-        return torch.cat([self.encoder(section).state for _, section in self._sections(batch)])
+        state: Tensor = self.encoder(batch).state
+        return state
 
     def forward(self, batch: Batch) -> Tensor:
-        rates = self.base_rates()
-        parts = [self.head(each.visits, self.encoder(each), rates) for _, each in self._sections(batch)]
-        return torch.cat(parts) if parts[1:] else parts[0]
+        scores: Tensor = self.head(batch.visits, self.encoder(batch), self.base_rates())
+        return scores
 
     def loss(self, batch: Batch, answers: Ragged) -> Tensor:
-        """Sections are computed again for their gradients, so that one at a time is in memory."""
-        sections = self._sections(batch)
-        if len(sections) == 1:
-            return self._loss(batch, answers)
-
-        def of_section(anchor: Tensor, rows: Ints, section: Batch) -> Tensor:
-            return self._loss(section, answers.take(rows))
-
-        # Only from a tensor among the arguments does PyTorch learn which GPU's random state to replay.
-        return torch.cat(
-            [checkpoint(of_section, self.anchor, *each, use_reentrant=False) for each in sections]
-        )
-
-    def _loss(self, batch: Batch, answers: Ragged) -> Tensor:
         sample = self.head.sample_labels(batch.visits, answers)
         return self.head.loss(batch.visits, self.encoder(batch), self.base_rates(), answers, sample)

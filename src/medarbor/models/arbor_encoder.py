@@ -13,7 +13,7 @@ from medarbor.features.batch import Batch
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Ints, Ragged
 from medarbor.features.vocabulary import Vocabulary
-from medarbor.models.base import Network, NetworkConfig, Stage, TimelineConfig, Width
+from medarbor.models.base import SCALES, Network, NetworkConfig, Stage, TimelineConfig, Width
 from medarbor.models.encoders.record import RecordEncoder
 from medarbor.models.heads.pretraining import PretrainingHead
 from medarbor.tasks.schema import Schema
@@ -101,6 +101,7 @@ class ArborEncoder(Network):
 
     def prepare(self, train: Examples, validation: Examples) -> None:
         self.encoder.reader.fit(train.batch)
+        self.note_sample(SCALES, self.encoder.reader.sample(train.batch), train)
         if self.pretraining:
             self.pretraining.start(self.encoder, len(train.batch.all_rows.lengths))
 

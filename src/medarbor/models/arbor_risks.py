@@ -17,7 +17,7 @@ from torch import Tensor
 
 from medarbor.features.batch import Batch
 from medarbor.features.examples import Examples
-from medarbor.features.ragged import Floats, Ragged
+from medarbor.features.ragged import Floats, Ints, Ragged
 from medarbor.models.arbor_encoder import ArborEncoder, EncoderConfig, Members
 from medarbor.models.base import Fit, NetworkConfig, Share, Stage, Width
 from medarbor.models.encoders.fitted import FittedArrays
@@ -27,15 +27,16 @@ from medarbor.models.encoders.timeline import AGE_AND_SEX
 from medarbor.models.heads.blend import Blend, BlendConfig
 from medarbor.models.heads.risks import RiskHead
 from medarbor.models.heads.state_table import StateTable
-from medarbor.models.heads.summary_table import SummaryTable
+from medarbor.models.heads.summary_table import SummaryConfig, SummaryTable
 from medarbor.models.ops import dropout
-from medarbor.targets.risk import outcomes
+from medarbor.models.samples import spread_evenly
 from medarbor.tasks.schema import Schema
 
 _MANY_QUESTIONS, _MANY_PATIENTS = 12_000, 2000
 _QUESTIONS_A_PATIENT = 6
 """Of a patient's questions that are no cases, about so many count in one epoch."""
-_QUESTIONS_AT_ONCE = 4096
+_SCORES_A_ROW = 8
+"""So many scores take about the memory of one row."""
 _SOURCE_SCORE_WEIGHT = 4
 """A source's log-odds stand beside the vector at this scale, which gives them about as much variance."""
 
@@ -124,6 +125,9 @@ class ArborOnset(ArborEncoder):
         decaying["params"] = [each for each in decaying["params"] if each is not by_person]
         return [decaying, free | {"params": [*free["params"], by_person]}]
 
+    def costs(self, batch: Batch) -> Ints:
+        return super().costs(batch) + self.schema.labels.size * self.config.members // _SCORES_A_ROW
+
     def _members(self, state: State) -> Tensor:
         """Members by questions by labels or periods."""
         config = self.config
@@ -166,8 +170,7 @@ class ArborRisk(ArborOnset):
 
     def loss(self, batch: Batch, answers: Ragged) -> Tensor:
         """A patient's many questions are much alike, so a weighted sample stands for the non-cases."""
-        questions = np.bincount(batch.patients)[batch.patients]
-        chances = np.where(answers.lengths > 0, 1, (_QUESTIONS_A_PATIENT / questions).clip(1 / 12, 1))
+        chances = _chances(batch, answers)
         kept = np.flatnonzero(torch.rand(len(batch)).numpy() < chances)
         losses = super().loss(batch.take(kept), answers.take(kept)) / self.tensor(chances[kept])
         return losses.new_zeros(len(batch)).index_copy(0, self.tensor(kept), losses)
@@ -176,12 +179,16 @@ class ArborRisk(ArborOnset):
         config, reader = self.config, self.encoder.reader
         sample = reader(reader.sample(train.batch))
         cells = self.table.fit(sample, self._vectors(sample)) * self.schema.periods
-        fitted = self._table(train, max(int(config.max_cells / max(cells, 1)), 100))
-        fitted.log_any_sampling(train)
-        checked = self._table(validation, len(fitted))
-        networks = None
+        # Only the trees can do without holding the whole table.
+        stretch = config.STRETCH if config.fine_tune else SummaryConfig.STRETCH
+        fitted = SummaryTable.of(self._rows, train, int(config.max_cells / max(cells, 1)), stretch)
+        checked, networks = SummaryTable.of(self._rows, validation, len(fitted)), None
         if config.fine_tune:
-            networks = np.concatenate([self._network(reader(batch)) for batch in _chunks(checked.batch)])
+            an_epoch = spread_evenly(_chances(train.batch, train.answers), train.owners)
+            self.note_sample("Each epoch of fine-tuning", train.batch.take(an_epoch), train, weighted=True)
+            networks = np.concatenate([self._network(reader(part)) for _, part in self.parts(checked.batch)])
+        fitting = "Growing the trees" if config.fine_tune else "Fitting the regression and the trees"
+        self.note_sample(fitting, fitted.batch, train, weighted=True)
         held_out = self.blend.fit(fitted, checked, networks, self.deadline)
         self.cross_validated = held_out if len(fitted) == len(train.times) else None
 
@@ -191,14 +198,10 @@ class ArborRisk(ArborOnset):
         ridge = (0.1 * products.diagonal().mean() + 1e-9) * np.eye(len(products))
         self.fitted.update(direction=np.linalg.solve(products + ridge, scores @ vectors))
 
-    def _table(self, examples: Examples, most: int) -> SummaryTable:
-        from scipy import sparse
-
-        questions, answers, shift = outcomes(examples).sample(most)
-        batch = examples.batch.take(questions)
-        states = map(self.encoder.reader, _chunks(batch))
-        rows = sparse.vstack([self.table(state, self._vectors(state)) for state in states], format="csr")
-        return SummaryTable(batch, rows, answers, shift)
+    def _rows(self, batch: Batch) -> Floats:
+        state = self.encoder.reader(batch)
+        rows: Floats = self.table(state, self._vectors(state))
+        return rows
 
     @torch.no_grad()
     def _encoded(self, state: State) -> Floats:
@@ -230,19 +233,13 @@ class ArborRisk(ArborOnset):
         """Until `finish`, the network answers alone."""
         if not self.blend.is_fitted:
             return super().forward(batch)
-        return self.tensor(
-            np.concatenate([self._scores(self.encoder.reader(each)) for each in _chunks(batch)])
-        )
+        return self.tensor(self._scores(self.encoder.reader(batch)))
 
     def size(self) -> int:
         return super().size() + self.blend.size()
 
-    @property
-    def chunk_steps(self) -> int:
-        return _QUESTIONS_AT_ONCE
 
-
-def _chunks(batch: Batch) -> list[Batch]:
-    """So many questions at a time, which bounds the memory of their states. There is always one chunk."""
-    starts = range(_QUESTIONS_AT_ONCE, len(batch), _QUESTIONS_AT_ONCE)
-    return [batch.take(questions) for questions in np.split(np.arange(len(batch)), starts)]
+def _chances(batch: Batch, answers: Ragged) -> Floats:
+    """That each question counts in an epoch of fine-tuning."""
+    questions = np.bincount(batch.places)[batch.places]
+    return np.where(answers.lengths > 0, 1, (_QUESTIONS_A_PATIENT / questions).clip(1 / 12, 1))

@@ -1,5 +1,6 @@
 """What every model is: a typed config, scores from a batch, and, for a network, a loss."""
 
+import logging
 import math
 from collections.abc import Callable, Collection, Iterator
 from typing import Annotated, Any, ClassVar, Literal, Protocol, Self, runtime_checkable
@@ -24,14 +25,19 @@ from medarbor.events.schema import KINDS, Kind
 from medarbor.features.batch import Batch
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Ints, Ragged
+from medarbor.models.encoders.series import QUESTION_COST, affordable_runs, shared_costs
 from medarbor.models.ops import like, multi_hot
+from medarbor.models.samples import Sample, some_questions
 from medarbor.tasks.base import Task
 from medarbor.tasks.schema import Schema
+
+log = logging.getLogger("medarbor")
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 Width = Annotated[int, Field(ge=1, le=8192)]
 Stage = Literal["pretraining", "training", "reinforcement"]
 MAX_EPOCHS = 10_000
+SCALES = "Finding the usual values and spans of time"
 
 
 class Config(BaseModel):
@@ -179,6 +185,8 @@ class Model(nn.Module):
     def __init__(self, config: Config, schema: Schema) -> None:
         super().__init__()
         self.config, self.schema = config, schema
+        self.samples: list[Sample] = []
+        """Just after training: the parts that were fitted to only some of the training questions."""
         self.register_buffer("anchor", torch.zeros(0), persistent=False)
 
     def prepare(self, train: Examples, validation: Examples) -> None:
@@ -188,10 +196,38 @@ class Model(nn.Module):
         """Log-odds, as questions by labels or, for an outcome, as questions by periods."""
         raise NotImplementedError
 
+    def note_sample(self, part: str, used: Batch, train: Examples, *, weighted: bool = False) -> None:
+        """Say so, in the log and in the run, if a part was fitted to only some of the questions."""
+        if len(used) < len(train.batch):
+            questions = {"questions": len(used), "of_questions": len(train.batch)}
+            patients = {"patients": len(np.unique(used.places)), "of_patients": len(train)}
+            self.samples.append(Sample(part=part, weighted=weighted, **questions, **patients))
+            log.info(self.samples[-1].sentence())
+
+    def sample_for_scales(self, train: Examples) -> Batch:
+        sample = some_questions(train.batch)
+        self.note_sample(SCALES, sample, train)
+        return sample
+
+    def costs(self, batch: Batch) -> Ints:
+        """The memory that each question takes, counted in rows."""
+        if self.schema.task.asks_at_visits:
+            return shared_costs(batch) * self.reads_timeline
+        return shared_costs(batch) + QUESTION_COST
+
+    def parts(self, batch: Batch) -> Iterator[tuple[Ints, Batch]]:
+        """Runs of the questions that fit in memory, each with its batch. Only long records make several."""
+        runs = affordable_runs(self.costs(batch))
+        return ((run, self.part(batch, run) if runs[1:] else batch) for run in runs)
+
+    def part(self, batch: Batch, questions: Ints) -> Batch:
+        return batch.take(questions)
+
     def score(self, batch: Batch) -> NDArray[np.float32]:
         with torch.inference_mode():
-            scores: NDArray[np.float32] = self(batch).float().cpu().numpy()
-        return scores
+            scores = [self(part).float().cpu().numpy() for _, part in self.parts(batch)]
+        found: NDArray[np.float32] = np.concatenate(scores) if scores[1:] else scores[0]
+        return found
 
     def score_chunks(self, examples: Examples) -> Iterator[tuple[Examples, NDArray[np.float32]]]:
         """Some patients at a time, so that nothing holds all questions by all labels."""
@@ -215,7 +251,8 @@ class Model(nn.Module):
     @property
     def chunk_steps(self) -> int:
         """How many steps to score at once, so that steps times labels stays small."""
-        return int(np.clip(2**22 // max(self.schema.labels.size, 1), 64, 1024))
+        most = 4096 if isinstance(self.config, TimelineConfig) else 1024
+        return int(np.clip(2**22 // max(self.schema.labels.size, 1), 64, most))
 
 
 class Network(Model):

@@ -274,6 +274,7 @@ def history(manifest: Manifest, count: Callable[[int], str] = "{:,}".format) -> 
             yield f"Training went on from {earlier}. Validation chose to keep {kept:.0%} of its weights."
         else:
             yield f"Training was to go on from {earlier}, but validation chose to start from nothing."
+    yield from (sample.sentence(count) for sample in origin.samples or ())
     if origin.test_from:
         validation = origin.validation_from and f", and validation patients from {origin.validation_from:%F}"
         yield (

@@ -175,6 +175,7 @@ def record_origin(
         },
         started_from=_described(source) | {"kept": fitted.kept} if source else None,
         epochs=fitted.epochs,
+        samples=model.samples,
         cpu_seconds=seconds,
         versions=versions(),
     )

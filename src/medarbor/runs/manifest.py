@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 from medarbor.events.schema import Split
+from medarbor.models.samples import Sample
 from medarbor.study.attrition import Step
 from medarbor.targets.metrics.calibrator import Calibrator
 from medarbor.training.checkpoint import Epoch
@@ -56,6 +57,8 @@ class Provenance(BaseModel):
     """The run that this one went on from."""
     splits: dict[Split, Part]
     epochs: list[Epoch]
+    samples: list[Sample] | None = None
+    """The parts that were fitted to only some of the questions. Earlier formats do not say."""
     cpu_seconds: float
     versions: dict[str, str]
 

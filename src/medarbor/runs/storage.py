@@ -254,6 +254,7 @@ def _read(folder: Path, device: torch.device, own: str | None) -> TrainedModel:
         raise ValueError(f"{MANIFEST} counts fewer visits than {_VOCABULARY}")
     with torch.random.fork_rng([]), _Allowance(len(files[_WEIGHTS]) + (2**20 if wanted in MODELS else 2**28)):
         model = model_class(config, schema)
+    conventions.adapt(model)
     model.load_state_dict(conventions.upgrade_weights(manifest.model, load(files[_WEIGHTS])))
     with torch.random.fork_rng([]):
         baselines = {

@@ -12,7 +12,7 @@ incidence. A censored question counts for the share of each period that it was f
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -94,22 +94,6 @@ class Outcomes(TimesToEvent):
         return float(
             (self.weights * np.logaddexp(0, np.where(self.cases, -scores, scores), dtype=float)).sum()
         )
-
-    def sample(self, most: int) -> tuple[Ints, "Outcomes", float]:
-        """So many questions at most, their answers, and what the sampling has added to the log-odds.
-
-        The commoner class gives way first.
-        """
-        rng, is_case = np.random.default_rng(0), self.lengths > 0
-        classes = np.flatnonzero(is_case), np.flatnonzero(~is_case)
-        kept = [rng.permutation(own)[: max(most // 2, most - len(self) + len(own))] for own in classes]
-        of_cases, of_others = ((len(a) + 1) / (len(b) + 1) for a, b in zip(kept, classes, strict=True))
-        questions = np.sort(np.concatenate(kept))
-        some = self.take(questions)
-        # In the periods before its own, a case is one of the others, and must weigh as they were sampled.
-        before_own = is_case[questions, None] & ~some.cases
-        weights = np.where(before_own, some.weights * (of_others / of_cases), some.weights)
-        return questions, replace(some, weights=weights), float(np.log(of_cases / of_others))
 
 
 def case_weights(rates: Floats | float, exposure: Floats) -> Floats:

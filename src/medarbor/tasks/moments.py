@@ -10,7 +10,7 @@ from medarbor.events.schema import KINDS, Kind
 from medarbor.features.batch import Batch
 from medarbor.features.cohort import Cohort
 from medarbor.features.examples import Examples
-from medarbor.features.ragged import Codes, Floats, Ints, Ragged, offsets_of
+from medarbor.features.ragged import Codes, Floats, Ints, Ragged, offsets_of, spans
 from medarbor.features.record import DAY
 from medarbor.features.visit_sequences import VisitSequences
 from medarbor.tasks.encoding import batch_of, numbers_of
@@ -41,8 +41,11 @@ def examples_at(schema: "Schema", cohort: Cohort, answers: Callable[[Floats], Ra
 
 def _visits_as_known(cohort: Cohort, numbers: dict[Kind, Ints], batch: Batch) -> VisitSequences:
     """A step for each visit of which a question knows anything, or one empty step if there is none."""
-    record, seen = batch.record, batch.rows()
-    seen = seen.where(record["visit"][seen.values] >= 0)
+    patients, owners = np.unique(batch.patients, return_inverse=True)
+    record = batch.record.take(patients)
+    record = record.where(record["visit"] >= 0)
+    counts = record.known_by(owners, batch.times)
+    seen = Ragged(spans(record.offsets[owners], counts), offsets_of(counts))
     rows, without_visit = seen.values, np.flatnonzero(seen.lengths == 0)
     width = int(record["visit"][rows].max(initial=0)) + 1
     keys = np.append(seen.rows * width + record["visit"][rows], without_visit * width)

@@ -63,6 +63,9 @@ class Conventions:
     def find_model(self, name: str, task: str) -> tuple[type[Model], type[Config]]:
         return find_model(name, task)
 
+    def adapt(self, model: Model) -> None:
+        """Make a new model compute its inputs as the release did."""
+
     def later_settings(self, name: str, task: str) -> dict[str, Any]:
         """A model's settings that came after the release, with the values that give its behaviour."""
         return {}

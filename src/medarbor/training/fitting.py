@@ -101,6 +101,7 @@ def fit_model(
             new = sum(patient not in training_set.learnt_from for patient in parts.train.patient_ids)
             own = config_to_go_on(config, source, new, task)
         model = model_class(own, schema).to(device)
+        conventions.adapt(model)
         if not isinstance(model, Network):
             progress("fitting", 0)
             model.deadline = after(_BEFORE_CALIBRATING)
@@ -216,6 +217,7 @@ def _encode(
             f"Every {task.label_kind} in {data_name} is free text that fewer than {MIN_PATIENTS} training "
             "patients share, and a run holds no such text. Use codes, or more patients."
         )
+    schema = training_set.conventions.schema(schema, parts)
     if config.reads_molecules():
         schema = with_molecules(schema, training_set.molecules or (source.schema.molecules if source else ()))
     schema = with_codes_of(schema, source, config) if source else schema

@@ -17,7 +17,7 @@ from medarbor.training.checkpoint import Checkpoint, Epoch
 from medarbor.training.hardware import processes, rank, seed_torch, together, total
 from medarbor.training.pace import Pace
 from medarbor.training.progress import Progress
-from medarbor.training.step import backward, copy_first_process, count, summed_loss
+from medarbor.training.step import Steps, count, summed_loss
 
 log = logging.getLogger("medarbor")
 
@@ -70,7 +70,7 @@ def fit(
             network.prepare(data.train, data.validation)
         if deadline is not None:
             deadline -= _time_to_finish(network, data.validation, deadline)
-    copy_first_process(network)
+    stepper = Steps(network)
     best, optimizer = saved.get("best", {}), _optimizer(network, saved.get("optimizer", {}))
     sample = _sample(data.validation, config.validation_patients)
     sign, written = -1 if config.monitor == "loss" else 1, monotonic()
@@ -106,7 +106,7 @@ def fit(
             for group in optimizer.param_groups:
                 group["lr"] = config.rate(stage) * group["scale"] * _schedule(config.schedule, done)
             optimizer.zero_grad()
-            loss += backward(network, examples, batches[steps], pretraining, rng)
+            loss += stepper.backward(examples, batches[steps], pretraining, rng)
             _check_finite(loss, number, checkpoint)
             optimizer.step()
             work, steps = int(work_by_patient[batches[steps]].sum()), steps + 1
@@ -206,7 +206,8 @@ def _schedule(name: str, done: float) -> float:
 def _validate(network: Network, validation: Examples) -> float:
     def measure(chunk: Examples) -> tuple[float, float]:
         if network.config.monitor == "loss":
-            return float(summed_loss(network, chunk)), count(network, chunk, np.arange(len(chunk)))
+            summed = sum(float(summed_loss(network, chunk, part=part)) for part in network.parts(chunk.batch))
+            return summed, count(network, chunk, np.arange(len(chunk)))
         scores = network.score(chunk.batch)
         broken = np.isnan(scores).any()  # finite weights can still overflow
         return (math.nan, 1) if broken else network.schema.task.target_type.quality(chunk, scores)

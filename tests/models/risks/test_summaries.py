@@ -1,14 +1,18 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
 
+from medarbor.features.batch import Batch
 from medarbor.features.ragged import offsets_of
-from medarbor.features.timeline import Timeline
+from medarbor.features.record import DAY, OBSERVATION, Record
 from medarbor.features.vocabulary import Vocabulary
 from medarbor.models.encoders.fitted import Ranges
+from medarbor.models.encoders.series import Rows
 from medarbor.models.encoders.summaries import KINDS, Summaries
-from medarbor.models.encoders.timeline import Measured, ancestor_sums
+from medarbor.models.encoders.timeline import Measured, TimelineEncoder, ancestor_sums
 from medarbor.terminology import Ontology
 
 VARIABLES = Vocabulary.build(
@@ -17,19 +21,26 @@ VARIABLES = Vocabulary.build(
 NAN = np.nan
 
 
+def asked(sizes, patients, times, **columns):
+    columns |= {"own_time": np.ones(sum(sizes), bool), "kind": np.full(sum(sizes), OBSERVATION)}
+    record = Record(offsets_of(np.array(sizes)), columns, VARIABLES.nodes)
+    return Batch.of(record, np.arange(len(VARIABLES)), None, patients, times, times)
+
+
 def timeline(*questions, age=NAN):
-    """A row is a variable, days ago, a value and a position."""
+    """Each question is about a patient of its own. A row is a variable, days ago, a value and a position."""
     nodes, days, values, positions = zip(*(row for rows in questions for row in rows), strict=True)
-    return Timeline(
-        offsets_of(np.array([len(rows) for rows in questions])),
-        np.array([VARIABLES.index[node] for node in nodes]),
-        np.array(values, np.float32),
-        np.array(days, np.float32),
-        np.array(positions, np.uint8),
-        np.full(len(questions), age, np.float32),
-        np.full(len(questions), NAN, np.float32),
-        np.full(len(questions), NAN, np.float32),
+    batch = asked(
+        [len(rows) for rows in questions],
+        np.arange(len(questions)),
+        np.zeros(len(questions), np.int64),
+        node=np.array([VARIABLES.index[node] for node in nodes]),
+        value=np.array(values, np.float32),
+        time=-np.rint(np.array(days) * DAY).astype(np.int64),
+        known=np.zeros(len(days), np.int64),
+        position=np.array(positions, np.uint8),
     )
+    return replace(batch, age=np.full(len(batch), age, np.float32), days_since_index_event=batch.female)
 
 
 def labs(*pairs, node="LAB:k"):
@@ -109,8 +120,53 @@ def test_a_rare_code_without_a_vector_has_its_ancestors():
 def test_the_recurrent_network_tells_rising_from_falling():
     rising, falling = labs((2, 1), (1, 5), (0, 3)), labs((2, 5), (1, 1), (0, 3))
     both, network = timeline(rising, falling, [], rising), Measured(VARIABLES, 2, 4, 8)
-    network.fit(both)
-    first, second, empty, again = network(both, 0).detach()
+    network.fit(both.timeline)
+    first, second, empty, again = network(both, Rows.of(both), 0).detach()
     assert not torch.allclose(first, second, atol=1e-4)
     assert torch.allclose(first, again, atol=1e-6)
     assert not empty.any()
+
+
+@pytest.fixture(scope="module")
+def stays():
+    """Five patients, asked twelve times each. Rows are reported up to two days late."""
+    rng, rows = np.random.default_rng(0), 5 * 80
+    known, nodes = np.sort(rng.integers(0, 10 * DAY, (5, 80))).ravel(), rng.integers(0, 4, rows)
+    return asked(
+        [80] * 5,
+        np.arange(5).repeat(12),
+        np.sort(rng.integers(-DAY, 11 * DAY, (5, 12))).ravel(),
+        node=nodes,
+        value=np.where(nodes < 2, NAN, rng.normal(1000, 1, rows)).astype(np.float32),
+        time=known - rng.integers(0, 2 * DAY, rows) * (rng.random(rows) < 0.3),
+        known=known,
+        position=rng.integers(1, 3, rows).astype(np.uint8),
+    )
+
+
+def test_questions_that_share_their_rows_get_the_statistics_of_those_that_each_knew(stays):
+    summaries, line = Summaries(VARIABLES, 1000), stays.timeline
+    summaries.ranges.fit(np.array([2, 2]), np.array([0.0, 2000]), len(VARIABLES))
+    summaries.fitted.update(windows=[[1, 4, np.inf]] * 2, features=np.arange(len(KINDS) * len(VARIABLES)))
+    for question, row in enumerate(summaries(stays)):
+        found = dict(zip(map(summaries.name, row.indices), row.data.tolist(), strict=True))
+        for span, window in ((1, " in 1 d"), (4, " in 4 d"), (np.inf, "")):
+            own = (line.questions == question) & (line.variables == 2) & (line.days_ago <= span)
+            order = np.argsort(-line.days_ago[own])
+            values, days = line.values[own][order].astype(float), line.days_ago[own][order]
+            assert found.get(f"count of LAB:k{window}", 0) == len(values)
+            if len(values) < 2:
+                continue
+            expected = {"mean": values.mean(), "least": values.min(), "greatest": values.max()}
+            expected |= {"spread": values.std(), "trend": -np.polyfit(days, values, 1)[0] * days.std()}
+            if not window:
+                expected |= {"first": values[0], "last": values[-1], "last change": values[-1] - values[-2]}
+            own = {name: found[f"{name} of LAB:k{window}"] for name in expected}
+            assert own == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_timelines_vector_is_the_same_whichever_other_questions_are_asked(stays):
+    encoder = TimelineEncoder(VARIABLES, 1, 8).eval()
+    encoder.fit(stays)
+    alone = [encoder(stays.take(np.array([question]))) for question in range(len(stays))]
+    torch.testing.assert_close(encoder(stays), torch.cat(alone))

@@ -16,6 +16,7 @@ from medarbor.features.ragged import Floats, Ragged
 from medarbor.models.base import Model, TimelineConfig
 from medarbor.models.baselines.logistic import PenalisedLogistic, linear_scores
 from medarbor.models.encoders.fitted import FittedArrays
+from medarbor.models.encoders.series import new_rows, so_far
 from medarbor.models.heads.summary_table import SummaryTable
 from medarbor.targets.risk import outcomes
 from medarbor.tasks.schema import Schema
@@ -77,11 +78,11 @@ def _conditions_of(name: str, node: str) -> list[int]:
 
 def points(name: str, batch: Batch) -> Floats:
     """Each question's score, from all the diagnoses that it sees, whether or not training saw them."""
-    score, record, seen = _score(name), batch.record, batch.rows()
-    seen = seen.where(record["kind"][seen.values] == KINDS.index("diagnosis"))
-    nodes, numbers = np.unique(record["node"][seen.values], return_inverse=True)
+    score, record, new = _score(name), batch.record, new_rows(batch)
+    new = new.where(record["kind"][new.values] == KINDS.index("diagnosis"))
+    nodes, numbers = np.unique(record["node"][new.values], return_inverse=True)
     found = Ragged.from_lists(_conditions_of(name, record.nodes[node]) for node in nodes).take(numbers)
-    has = Ragged(found.values, found.offsets[seen.offsets]).dense(len(score.weights))
+    has = so_far(batch, Ragged(found.values, found.offsets[new.offsets]).dense(len(score.weights))) > 0
     for severe, mild in score.replaced:
         has[:, mild] &= ~has[:, severe]
     total: Floats = has @ score.weights
@@ -110,8 +111,8 @@ class Comorbidity(Model):
                 f"{self.config.SCORE} counts ICD-9 and ICD-10 diagnoses, and no training patient has one.",
                 f"Choose another {option('model')}, such as age_sex or logistic.",
             )
-        rows = sparse.vstack([self._features(chunk.batch) for chunk in train.chunks(self.chunk_steps)], "csr")
-        table = SummaryTable(train.batch, rows, outcomes(train))
+        rows = sparse.vstack([self._features(part) for _, part in self.parts(train.batch)], "csr")
+        table = SummaryTable(train.batch, rows, outcomes(train), np.ones(len(train.batch)))
         self.fitted.update(weights=PenalisedLogistic(table, iterations=100).fit(_SLIGHT_PENALTY))
 
     def forward(self, batch: Batch) -> Tensor:

@@ -82,12 +82,12 @@ def _ratios(rows: "csr_matrix", weights: Floats) -> Floats:
 
 
 class _PartialLikelihood:
-    """With Breslow's treatment of ties. In a sampled table, each non-case stands for several."""
+    """With Breslow's treatment of ties. In a sampled table, each question stands for several."""
 
     def __init__(self, table: SummaryTable, cause: int) -> None:
         follow_up = table.answers.follow_up
         self.rows, self.durations = table.rows, follow_up.durations
-        self.counts = np.where(follow_up.events == OUTCOME, 1, np.exp(table.shift))
+        self.counts = table.stands_for
         self.events = self.counts * (follow_up.events == cause)
         self.times = np.unique(self.durations, return_inverse=True)[1]
 

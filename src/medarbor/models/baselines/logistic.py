@@ -205,10 +205,13 @@ class Regression(Model):
 
     def tables(self, train: Examples, validation: Examples) -> tuple[SummaryTable, SummaryTable]:
         """Fit the summaries and their scale to the training questions, and give both parts' terms."""
-        table = SummaryTable.for_training(self.summaries, train, self.config.max_cells)
+        table = SummaryTable.for_training(self, self.summaries, train).whole()
         if isinstance(self.scale, Card):
             affordable = len(table) * _CELLS_TO_CHOOSE_BY // max(table.rows.nnz, 1)
-            some = SummaryTable.of(self.summaries, train, affordable) if affordable < len(table) else table
+            some = table
+            if affordable < len(table):
+                some = SummaryTable.of(self.summaries, train, affordable).whole()
+                self.note_sample("Choosing the terms", some.batch, train, weighted=True)
             self.scale.choose(self.summaries, some, self.config.terms or 0, _fitted_scores)
         else:
             self.scale.fit_to(self.summaries, table.rows)
@@ -216,7 +219,7 @@ class Regression(Model):
         return table.scaled(self.scale, self.summaries), held_out.scaled(self.scale, self.summaries)
 
     def terms(self, batch: Batch) -> "csr_matrix":
-        return self.scale(self.summaries, self.summaries(batch.timeline))
+        return self.scale(self.summaries, self.summaries(batch))
 
     def size(self) -> int:
         return int(np.count_nonzero(self.fitted["weights"]))

@@ -7,7 +7,6 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from medarbor.features.examples import Examples
 from medarbor.features.ragged import Flags, Floats, Ints, offsets_of
 from medarbor.features.timeline import Timeline
 
@@ -15,7 +14,6 @@ HOUR = 1 / 24
 _SPANS = np.array([HOUR, 3 * HOUR, 0.25, 0.5, 1, 2, 4, 7, 14, 30, 90, 180, 366, 731, 1827, 3653, 7305])
 """The days that a window may have."""
 _TAIL = 0.002
-_SAMPLE_ROWS = 3_000_000
 
 
 class FittedArrays(nn.Module):
@@ -75,32 +73,8 @@ class Ranges(FittedArrays):
         return scores
 
 
-def sample_timeline(train: Examples) -> Timeline:
-    """Of as many of the training questions as fit in a few million rows, the same ones every time."""
-    order = np.random.default_rng(0).permutation(len(train.times))
-    fitting = np.searchsorted(np.cumsum(train.batch.seen[order] + 20), _SAMPLE_ROWS)
-    return train.batch.take(np.sort(order[: fitting + 1])).timeline
-
-
 def window(timeline: Timeline, rows: Flags, share: float) -> float:
     """The shortest round number of days that holds a share of some rows. Each question counts the same."""
     weights = 1 / np.diff(timeline.offsets)[timeline.questions[rows]]
     held = np.bincount(np.searchsorted(_SPANS[:-1], timeline.days_ago[rows]), weights, len(_SPANS)).cumsum()
     return float(_SPANS[np.searchsorted(held, share * held[-1])])
-
-
-def by_variable(timeline: Timeline, size: int) -> tuple[Ints, Ints]:
-    """The rows in the order of question, variable and time, and `question * size + variable` for each."""
-    rows, bits = np.arange(len(timeline.variables)), len(timeline.variables).bit_length()
-    packed = np.sort((timeline.questions * size + timeline.variables) << bits | rows)
-    order, keys = packed & (1 << bits) - 1, packed >> bits
-    days = timeline.days_ago[order]
-    if ((days[1:] > days[:-1]) & (keys[1:] == keys[:-1])).any():  # a result that was reported late
-        order = order[np.lexsort((-days, keys))]
-    return order, keys
-
-
-def runs(keys: Ints) -> tuple[Ints, Ints]:
-    """The first and the last place of each run of equal keys."""
-    edges = np.flatnonzero(np.diff(keys, prepend=-1, append=-1))
-    return edges[:-1], edges[1:] - 1

@@ -48,8 +48,8 @@ class RecordEncoder(nn.Module):
         """Questions by members by `hidden`. In training, a share `drop` of the first layer is left out."""
         total: Tensor = self.facts(like(state.facts, self.measurements))
         if slots := self.reader.slots:
-            unusual = like(state.measurements - self.reader.fitted["usual"], total)
-            total = total.addmm(unusual.flatten(1), self.measurements[:slots].flatten(0, 1))
+            unusual = state.measurements.transpose(1, 2, 0) - self.reader.fitted["usual"][..., None]
+            total = total.addmm(like(unusual, total).flatten(0, 1).T, self.measurements[:slots].flatten(0, 1))
         nodes, codes = compact(state.codes)
         vectors = self.table(nodes)
         for weights, gate in zip(state.code_weights, self.gates, strict=True):

@@ -1,27 +1,22 @@
 """What is known of each code and measurement at an index time, from one pass over the patient's rows.
 
-Each row goes to the first question that sees it. Sums are then carried from one question to the next, and
-decay on the way, so the work grows with the rows plus the questions:
-
-    rows        a   b     c   d  e        f
-    questions         q1           q2  q3      q1 adds a and b; q2 adds c, d and e; q3 adds nothing
-
-A question's state is the same whichever other questions are asked.
+Sums are carried from one question to the next, and decay on the way, so the work grows with the rows plus
+the questions. A question's state is the same whichever other questions are asked.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import nn
 
 from medarbor.features.batch import Batch
-from medarbor.features.ragged import Flags, Floats, Ints, Ragged, offsets_of, spans
+from medarbor.features.ragged import Flags, Floats, Ints, Ragged
 from medarbor.features.record import DAY
 from medarbor.features.vocabulary import Vocabulary
 from medarbor.models.encoders.fitted import HOUR, FittedArrays, Ranges
+from medarbor.models.encoders.series import Rows, Series, chains_of
 from medarbor.models.encoders.timeline import AGE_AND_SEX, age_and_sex
+from medarbor.models.samples import affordable, some_questions
 
 _TIME_SCALES = ("short", "long", "ever")
 STATISTICS = (
@@ -51,7 +46,7 @@ _FEWEST_PATIENTS = 5
 @dataclass(frozen=True)
 class State:
     measurements: Floats
-    """Questions by measurements by `STATISTICS`."""
+    """Questions by measurements by `STATISTICS`. The questions are adjacent in memory, as trees need them."""
     codes: Ragged
     """For each question, the other variables that it has seen."""
     code_weights: Floats
@@ -61,31 +56,6 @@ class State:
 
     def with_codes(self, keep: Flags, scale: float = 1) -> "State":
         return replace(self, codes=self.codes.where(keep), code_weights=self.code_weights[:, keep] * scale)
-
-
-class Rows(NamedTuple):
-    """Some of a record's rows, each with one question."""
-
-    questions: Ints
-    variables: Ints
-    values: Floats
-    times: Ints
-    is_principal: Flags
-
-    @staticmethod
-    def between(batch: Batch, starts: Ints, stops: Ints) -> "Rows":
-        """For each question, its patient's rows from one number to another, less those of no variable."""
-        record = batch.record
-        rows = spans(record.offsets[batch.patients] + starts, stops - starts)
-        questions = np.arange(len(batch)).repeat(stops - starts)
-        variables, known = batch.variables[record["node"][rows]], record["known"][rows]
-        times = np.where(record["own_time"][rows], np.minimum(record["time"][rows], known), known)
-        every = Rows(questions, variables, record["value"][rows], times, record["position"][rows] == 1)
-        return every.where(variables >= 0)
-
-    def where(self, keep: Flags) -> "Rows":
-        rows = np.flatnonzero(keep)
-        return Rows._make(column[rows] for column in self)
 
 
 class StateReader(nn.Module):
@@ -112,7 +82,7 @@ class StateReader(nn.Module):
         What `inherit` has set stays, so that inherited weights keep their meaning.
         """
         record, slots, inherited = train.all_rows, self.fitted["slots"].copy(), self.slots
-        some = record.take(_sample(record.lengths))
+        some = record.take(affordable(record.lengths, _SAMPLE_ROWS))
         variables = train.variables[some["node"]]
         rows = (variables >= 0) & np.isfinite(some["value"])
         ranges = self.ranges["table"]
@@ -129,7 +99,7 @@ class StateReader(nn.Module):
         self.fitted.update(slots=slots, usual=usual)
 
         asked = self.sample(train)
-        seen = Rows.between(asked, np.zeros_like(asked.seen), asked.seen)
+        seen = _no_later_than_known(Rows.of(asked, asked.rows()))
         days_ago, is_measured = (asked.times[seen.questions] - seen.times) / DAY, self.is_measured(seen)
         if not inherited:
             self.fitted.update(value_scales=_time_scales(days_ago[is_measured]))
@@ -140,7 +110,7 @@ class StateReader(nn.Module):
 
     def sample(self, batch: Batch) -> Batch:
         """As many questions as are cheap to read, the same ones every time."""
-        return batch.take(_sample(batch.seen + self.fitted["usual"].size // 8))
+        return some_questions(batch, _SAMPLE_ROWS, self.fitted["usual"].size // 8)
 
     def inherit(self, source: "StateReader", theirs: Ints, ours: Ints) -> None:
         """Read the variables that both have as the source does. The two arrays number the same ones."""
@@ -154,21 +124,17 @@ class StateReader(nn.Module):
         return measured
 
     def forward(self, batch: Batch) -> State:
-        carries_on = np.zeros(len(batch), bool)
-        carries_on[1:] = (np.diff(batch.patients) == 0) & (np.diff(batch.times) >= 0)
-        rows = Rows.between(batch, np.where(carries_on, np.roll(batch.seen, 1), 0), batch.seen)
-        chains = Ragged(np.arange(len(batch)), np.append(np.flatnonzero(~carries_on), len(batch)))
+        rows = _no_later_than_known(Rows.of(batch))
         is_measured = self.is_measured(rows)
-        codes, weights = self._codes(batch.times, rows.where(~is_measured), chains)
+        codes, weights = self._codes(batch, rows.where(~is_measured))
         hours = 24 * batch.days_since_index_event.clip(0)[:, None]
         steps = (hours / _HOURS_SINCE_INDEX * 1.5 - 0.5).clip(0, 1)
         amount = np.log1p(codes.lengths[:, None]) - 2
         facts = np.hstack([age_and_sex(batch), amount, np.log1p(hours) / 4, steps], dtype=np.float32)
-        measurements = self._measurements(batch.times, rows.where(is_measured), chains)
+        measurements = self._measurements(batch.times, rows.where(is_measured), chains_of(batch))
         return State(measurements, codes, weights, facts)
 
     def _measurements(self, now: Ints, rows: Rows, chains: Ragged) -> Floats:
-        """`chains` are the runs of one patient's questions in time order."""
         shape, scales = (len(now), self.slots), self.fitted["value_scales"]
         cells = rows.questions * self.slots + self.fitted["slots"][rows.variables]
         values = self.ranges.standardise(rows.variables, rows.values).astype(float)
@@ -194,36 +160,26 @@ class StateReader(nn.Module):
 
         values, times = np.append(values[order], 0), np.append(rows.times[order], 0)
         freshness = (last >= 0) / (1 + (now[:, None] - times[last]).clip(0) / DAY / scales[0])
-        return _statistics(
-            *(each.astype(np.float32) for each in (sums, values[first], values[last], freshness))
-        )
+        by_slot = (np.swapaxes(each, -1, -2) for each in (sums, values[first], values[last], freshness))
+        return _statistics(*(each.astype(np.float32, order="C") for each in by_slot))
 
-    def _codes(self, now: Ints, rows: Rows, chains: Ragged) -> tuple[Ragged, Floats]:
-        """A cell is a code at one question. Each code has one from its first question to its chain's end."""
-        chain = chains.rows[rows.questions]
-        keys = chain * self.size + rows.variables
-        order = np.lexsort((rows.is_principal, rows.times, keys))
-        is_first = np.diff(keys[order], prepend=-1) > 0
-        firsts, code_of_row = np.flatnonzero(is_first), is_first.cumsum() - 1
-        starts = np.minimum.reduceat(rows.questions[order], firsts)
-        lengths = chains.offsets[chain[order[firsts]] + 1] - starts
-        offsets, questions = offsets_of(lengths), spans(starts, lengths)
+    def _codes(self, batch: Batch, rows: Rows) -> tuple[Ragged, Floats]:
+        """Of a code's rows at one time, a principal one counts as the latest."""
+        series = Series(batch, rows.take(np.argsort(rows.is_principal, kind="stable")))
+        cells = series.by_question()
+        latest = series.last[cells.values]
+        lately = np.exp(-series.days_ago(latest, cells.values) / self.fitted["code_scales"][:, None])
+        often, principal = 1 + np.log(series.counts[cells.values]) / 2, series.rows.is_principal[latest]
+        weights = np.array([often, *lately, principal * lately[0]], np.float32)
+        return Ragged(series.variables[cells.values], cells.offsets), _rounded(weights)
 
-        cells = (offsets[:-1] - starts)[code_of_row] + rows.questions[order]
-        counts = np.bincount(cells, minlength=len(questions)).cumsum() - firsts.repeat(lengths)
-        latest = np.zeros(len(questions), np.int64)
-        np.maximum.at(latest, cells, np.arange(len(order)))
-        by_question = Ragged.from_pairs(questions, np.arange(len(questions)), len(now))
-        latest, counts = order[np.maximum.accumulate(latest)[by_question.values]], counts[by_question.values]
 
-        days_ago = (now.repeat(by_question.lengths) - rows.times[latest]) / DAY
-        lately = np.exp(-days_ago / self.fitted["code_scales"][:, None])
-        weights = [1 + np.log(counts) / 2, *lately, rows.is_principal[latest] * lately[0]]
-        return Ragged(rows.variables[latest], by_question.offsets), _rounded(np.array(weights, np.float32))
+def _no_later_than_known(rows: Rows) -> Rows:
+    return rows._replace(times=np.minimum(rows.times, rows.known))
 
 
 def _statistics(sums: Floats, first: Floats, last: Floats, freshness: Floats) -> Floats:
-    """`sums` are the decayed weights, values and two exponentials, by time scales by questions by slots."""
+    """`sums` are the decayed weights, values and two exponentials, by time scales by slots by questions."""
     counts, of_last = sums[0], np.exp(_SHARPNESS * last)
     means, high, low = (
         (each + _LAST_VALUE_WEIGHT * value) / (counts + _LAST_VALUE_WEIGHT)
@@ -232,18 +188,15 @@ def _statistics(sums: Floats, first: Floats, last: Floats, freshness: Floats) ->
     greatest, least = np.log(high) / _SHARPNESS, -np.log(low) / _SHARPNESS
     single = counts[-1] > 0, last, abs(last), first, freshness, last - means[0], means[0] - means[-1]
     by_scale = *np.log1p(counts), *means, *greatest, *least, *(greatest - least)[1:]
-    return _rounded(np.stack([*single, abs(means[1]), *by_scale], 2))
+    return _rounded(np.stack([*single, abs(means[1]), *by_scale], 1)).transpose(2, 0, 1)
 
 
-def _rounded(values: NDArray[np.float32]) -> Floats:
-    rounded: Floats = np.rint(values * _GRID) / _GRID
-    return rounded
-
-
-def _sample(costs: Ints) -> Ints:
-    """As many items as cost a few million rows in all, in order, and the same ones every time."""
-    order = np.random.default_rng(0).permutation(len(costs))
-    return np.sort(order[: np.searchsorted(np.cumsum(costs[order] + 20), _SAMPLE_ROWS) + 1])
+def _rounded(values: Floats) -> Floats:
+    """In place."""
+    values *= _GRID
+    np.rint(values, out=values)
+    values *= 1 / _GRID
+    return values
 
 
 def _time_scales(days_ago: Floats) -> Floats:

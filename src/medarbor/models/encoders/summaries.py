@@ -1,16 +1,17 @@
 """A timeline as one sparse row of features: counts under ancestors, and statistics of values, by window."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import nn
 
-from medarbor.features.ragged import Flags, Floats, Ints, offsets_of
-from medarbor.features.timeline import Timeline
+from medarbor.features.batch import Batch
+from medarbor.features.ragged import Flags, Floats, Ints
 from medarbor.features.vocabulary import Vocabulary
-from medarbor.models.encoders.fitted import HOUR, FittedArrays, Ranges, by_variable, runs, window
+from medarbor.models.encoders.fitted import HOUR, FittedArrays, Ranges, window
+from medarbor.models.encoders.series import Rows, Series
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -47,18 +48,21 @@ class Summaries(nn.Module):
         self.variables, self.most, self.ranges = variables, most, Ranges()
         self.fitted = FittedArrays(windows=np.zeros((2, 3), np.float32), features=np.zeros(0, np.int64))
         """The windows for counts and those for values; each feature as `kind * len(variables) + node`."""
+        self.trends: Callable[[Series, Floats, Ints], Floats] | None = None
+        """For a run whose release rounded trends otherwise: from the series, values and starts."""
 
     def __len__(self) -> int:
         return len(self.fitted["features"])
 
-    def fit(self, sample: Timeline) -> "csr_matrix":
+    def fit(self, questions: Batch) -> "csr_matrix":
         """Choose the windows, and the commonest features that are not copies. Returns the sample's table."""
-        size, measured = len(self.variables), np.isfinite(sample.values)
+        size, sample = len(self.variables), questions.timeline
+        measured = np.isfinite(sample.values)
         self.ranges.fit(sample.variables[measured], sample.values[measured], size)
         kinds_of_row = np.ones_like(measured), measured
         windows = [[*(window(sample, rows, share) for share in _SHARES), np.inf] for rows in kinds_of_row]
         self.fitted.update(windows=np.array(windows), features=np.arange(len(KINDS) * size))
-        table = self(sample)
+        table = self(questions)
         support = np.bincount(table.indices, minlength=len(self))
         common = np.flatnonzero(support >= np.clip(len(sample.age) // 500, 2, 30))
         fingerprints = np.random.default_rng(0).random(table.shape[0]) @ table
@@ -97,88 +101,90 @@ class Summaries(nn.Module):
         within = "" if np.isinf(days) else f" in {days * 24:.0f} h" if days < 1 else f" in {days:.0f} d"
         return f"{name}{'' if name == 'days since' else ' of'} {self.variables.nodes[node]}{within}"
 
-    def forward(self, timeline: Timeline) -> "csr_matrix":
+    def forward(self, batch: Batch) -> "csr_matrix":
         from scipy import sparse  # a slow import that the other models do not need
 
-        size, features, parts = len(self.variables), self.fitted["features"], []
-        edges = np.searchsorted(features, np.arange(len(KINDS) + 1) * size)
-        for kind, (questions, nodes, values) in enumerate(self._cells(timeline)):
-            places = np.full(size, -1, np.int32)
-            places[features[edges[kind] : edges[kind + 1]] - kind * size] = np.arange(*edges[kind : kind + 2])
-            columns = places.take(nodes)
-            kept = np.flatnonzero(columns >= 0)
-            parts.append((questions[kept].astype(np.int32), columns[kept], values[kept].astype(np.float32)))
+        parts = [[each[cells[1] >= 0] for each in cells] for cells in self._in_columns(batch)]
         rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
-        values[np.abs(values) < _ZERO] = _ZERO
-        return sparse.csr_matrix((values, (rows, columns)), (len(timeline.age), len(features)))
+        return sparse.csr_matrix((values, (rows, columns)), (len(batch), len(self)))
+
+    def dense(self, batch: Batch) -> Floats:
+        """The same table, with 0 for what is missing, and in the order in which trees read it."""
+        table = np.zeros((len(self) + 1, len(batch)), np.float32)
+        for questions, columns, values in self._in_columns(batch):
+            table[columns, questions] = values
+        return table[:-1].T
+
+    def _in_columns(self, batch: Batch) -> Iterator[Cells]:
+        """With each cell's column in place of its node, or -1 if it is no feature."""
+        size, features = len(self.variables), self.fitted["features"]
+        edges = np.searchsorted(features, np.arange(len(KINDS) + 1) * size)
+        for kind, (questions, nodes, values) in enumerate(self._cells(batch)):
+            places, values = np.full(size, -1), values.astype(np.float32)
+            places[features[edges[kind] : edges[kind + 1]] - kind * size] = np.arange(*edges[kind : kind + 2])
+            values[np.abs(values) < _ZERO] = _ZERO
+            yield questions, places.take(nodes), values
 
     @cached_property
-    def _ancestry(self) -> Any:
-        from scipy import sparse
+    def _ancestry(self) -> "csr_matrix":
+        return ancestry(self.variables)
 
-        lineages = self.variables.lineages
-        return sparse.csr_matrix(
-            (np.ones(len(lineages.values), np.float32), lineages.values, lineages.offsets)
-        )
-
-    def _cells(self, timeline: Timeline) -> Iterator[Cells]:
+    def _cells(self, batch: Batch) -> Iterator[Cells]:
         """One for each of `KINDS`."""
-        from scipy import sparse
-
-        size, count, (for_counts, for_values) = len(self.variables), len(timeline.age), self.fitted["windows"]
-        order, keys = by_variable(timeline, size)
-        days, values, (first, last) = timeline.days_ago[order], timeline.values[order], runs(keys)
-        questions, variables = np.divmod(keys[first], size)
-        principal = (timeline.positions[order] == 1) & (days <= for_counts[0])
-        for counted in (*(days <= span for span in for_counts), principal):
-            counts = np.add.reduceat(counted, first, dtype=np.float32)
-            some = np.flatnonzero(counts)
-            offsets = offsets_of(np.bincount(questions[some], minlength=count))
-            own = sparse.csr_matrix((counts[some], variables[some], offsets), (count, size))
-            under_ancestors = (own @ self._ancestry).tocoo()
-            yield under_ancestors.row, under_ancestors.col, under_ancestors.data
-        yield questions, variables, days[last]
-
-        variables = timeline.variables[order]
-        measured = np.flatnonzero(np.isfinite(values) & self.ranges.varies[variables])
-        values = self.ranges.clip(variables[measured], values[measured]).astype(float)
-        keys, days = keys[measured], days[measured].astype(float)
-        first, last = runs(keys)
-        yield from ((*np.divmod(keys[first], size), values[end]) for end in (last, first))
-        first, last = first[last > first], last[last > first]
-        for before in (first, last - 1):
-            yield *np.divmod(keys[first], size), values[last] - values[before]
-        for span in for_values:
-            rows = np.flatnonzero(days <= span)
-            yield from _statistics(keys[rows], size, values[rows], days[rows])
-        for fact in (timeline.age, timeline.female, timeline.days_since_index_event):
+        rows = Rows.of(batch)
+        yield from self._counts(Series(batch, rows))
+        measured = np.isfinite(rows.values) & self.ranges.varies[rows.variables]
+        yield from self._values(Series(batch, rows.where(measured)))
+        for fact in (batch.age, batch.female, batch.days_since_index_event):
             known = np.flatnonzero(np.isfinite(fact))
             yield known, np.zeros_like(known), fact[known]
 
+    def _counts(self, series: Series) -> Iterator[Cells]:
+        from scipy import sparse
 
-def _statistics(keys: Ints, size: int, values: Floats, days: Floats) -> Iterator[Cells]:
-    """One for each of `_STATISTICS`. The trend is the slope over time, times the times' own spread."""
-    first, last = runs(keys)
-    (questions, variables), counts = np.divmod(keys[first], size), last + 1 - first
+        cells, shape = series.by_question(), (len(series.now), len(self.variables))
+        starts = [series.within(days) for days in self.fitted["windows"][0]]
+        for counts in (*map(series.count, starts), series.total(series.rows.is_principal, starts[0])):
+            some = cells.where(counts[cells.values] > 0)
+            parts = counts[some.values].astype(np.float32), series.variables[some.values], some.offsets
+            under_ancestors = (sparse.csr_matrix(parts, shape) @ self._ancestry).tocoo()
+            yield under_ancestors.row, under_ancestors.col, under_ancestors.data
+        yield series.questions, series.variables, series.days_ago(series.last)
 
-    def mean(each: Floats) -> Floats:
-        means: Floats = np.add.reduceat(each, first) / counts
-        return means
+    def _values(self, series: Series) -> Iterator[Cells]:
+        def cells(which: Ints | slice, values: Floats) -> Cells:
+            return series.questions[which], series.variables[which], values[which]
 
-    means, several = mean(values), counts > 1
-    for statistic in (
-        means,
-        np.minimum.reduceat(values, first),
-        np.maximum.reduceat(values, first),
-        means * counts,
-    ):
-        yield questions, variables, statistic
-    deviations, later = values - means.repeat(counts), mean(days).repeat(counts) - days
-    for statistic in (
-        np.sqrt(mean(deviations**2)),
-        mean(deviations * later) / np.sqrt(mean(later**2) + 1e-12),
-    ):
-        yield questions[several], variables[several], statistic[several]
+        values = self.ranges.clip(series.rows.variables, series.rows.values).astype(float)
+        numbers = np.zeros_like(series.counts), (series.counts - 2).clip(0)
+        last, first, last_but_one = values[series.last], *(values[series.row(each)] for each in numbers)
+        yield from (cells(slice(None), each) for each in (last, first))
+        yield from (cells(np.flatnonzero(series.counts > 1), last - each) for each in (first, last_but_one))
+
+        windows = np.stack([series.within(days) for days in self.fitted["windows"][1]])
+        moments, places = series.moments(values, windows)
+        statistics = (
+            moments.mean,
+            moments.least,
+            moments.greatest,
+            moments.total,
+            moments.spread,
+            moments.trend,
+        )
+        for starts, own in zip(windows, places, strict=True):
+            some, several = (np.flatnonzero(series.count(starts) > fewest) for fewest in (0, 1))
+            *plain, spread, trend = (each.astype(np.float32)[own] for each in statistics)
+            trend = self.trends(series, values, starts) if self.trends else trend
+            yield from (cells(some, each) for each in plain)
+            yield from (cells(several, each) for each in (spread, trend))
+
+
+def ancestry(variables: Vocabulary) -> "csr_matrix":
+    """Nodes by nodes: 1 where the column's is the row's own, or one of its ancestors."""
+    from scipy import sparse
+
+    lineages = variables.lineages
+    return sparse.csr_matrix((np.ones(len(lineages.values), np.float32), lineages.values, lineages.offsets))
 
 
 class Scale(Ranges):

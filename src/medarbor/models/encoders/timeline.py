@@ -6,11 +6,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from medarbor.features.batch import Batch
-from medarbor.features.ragged import Flags, Floats, Ints, Ragged, offsets_of
+from medarbor.features.ragged import Floats, Ints, Ragged, offsets_of
 from medarbor.features.timeline import Timeline
 from medarbor.features.vocabulary import Vocabulary
 from medarbor.models.encoders.code_tables import AncestorSums, commonest_lineages
-from medarbor.models.encoders.fitted import FittedArrays, Ranges, by_variable, runs, window
+from medarbor.models.encoders.fitted import FittedArrays, Ranges, window
+from medarbor.models.encoders.series import Rows, Series
 from medarbor.models.ensemble import Linears
 from medarbor.models.ops import bag, compact, gather, like
 
@@ -19,10 +20,12 @@ AGE_AND_SEX = len(_AGES) + 4
 """The width of `age_and_sex`."""
 _ANCESTOR_SHARE = 0.5
 _PERIODS = 12
+_WHOLE = 2**40
+"""Scores are summed as whole multiples of one over this."""
 _REST_HIDDEN, _REST_DROPOUT = 32, 0.2
 
 
-def age_and_sex(questions: Timeline | Batch) -> Floats:
+def age_and_sex(questions: Batch) -> Floats:
     """Age, both as a line and as bumps ten years apart, and sex. What is unknown is 0."""
     age, sex = questions.age.clip(0, _AGES[-1])[:, None], questions.female[:, None] * 2 - 1
     line = (age - 60) / 15
@@ -43,7 +46,7 @@ class Recorded(nn.Module):
 
     def __init__(self, variables: Vocabulary, width: int, most: int) -> None:
         super().__init__()
-        self.size, self.table = len(variables), ancestor_sums(variables, width, 0.03, most)
+        self.table = ancestor_sums(variables, width, 0.03, most)
         self.gates = nn.ParameterList(torch.full((width,), start) for start in (0.5, 0.0, 0.5, 0.0))
         self.fitted = FittedArrays(windows=np.ones(2, np.float32), usual=np.ones(1, np.float32))
 
@@ -51,18 +54,14 @@ class Recorded(nn.Module):
         short = window(sample, np.ones(len(sample.variables), bool), 0.15)
         self.fitted.update(windows=np.array([short, window(sample, sample.days_ago > short, 0.4)]))
 
-    def forward(self, timeline: Timeline, drop: float) -> Tensor:
-        order, keys = by_variable(timeline, self.size)
-        first, last = runs(keys)
+    def forward(self, series: Series, drop: float) -> Tensor:
+        cells = series.by_question()
         if drop:
-            kept = (torch.rand(len(first)) >= drop).numpy()
-            first, last = first[kept], last[kept]
-        questions, variables = np.divmod(keys[last], self.size)
-        nodes, sets = compact(
-            Ragged(variables, offsets_of(np.bincount(questions, minlength=len(timeline.age))))
-        )
-        lately = np.exp(-timeline.days_ago[order[last]].clip(0) / self.fitted["windows"][:, None])
-        often, principal = 1 + np.log(last + 1 - first) / 2, timeline.positions[order[last]] == 1
+            cells = cells.where((torch.rand(len(series)) >= drop).numpy())
+        nodes, sets = compact(Ragged(series.variables[cells.values], cells.offsets))
+        last = series.last[cells.values]
+        lately = np.exp(-series.days_ago(last, cells.values).clip(0) / self.fitted["windows"][:, None])
+        often, principal = 1 + np.log(series.counts[cells.values]) / 2, series.rows.is_principal[last]
         table = self.table(nodes)
         total: Tensor = table.new_zeros(len(sets), table.shape[1])
         for weights, gate in zip((often, *lately, principal * lately[0]), self.gates, strict=True):
@@ -97,27 +96,30 @@ class Measured(nn.Module):
         shares, days = np.arange(1, _PERIODS) / _PERIODS, np.append(sample.days_ago[measured], 0)
         self.fitted.update(slots=slots, edges=np.unique(np.quantile(days, shares, method="lower")))
 
-    def _steps(self, timeline: Timeline) -> tuple[Ints, Ints, Floats]:
+    def _steps(self, batch: Batch, rows: Rows) -> tuple[Ints, Ints, Floats]:
         """A step for each question and period with a measurement, in time order: those two, and a table of
         steps by measurements by (the latest mean, how far that is from usual, the count, whether any yet)."""
-        slots, width = self.fitted["slots"][timeline.variables], int(self.fitted["slots"].max()) + 1
-        rows = np.flatnonzero((slots >= 0) & np.isfinite(timeline.values))
-        scores = self.ranges.standardise(timeline.variables[rows], timeline.values[rows])
-        periods = _PERIODS - 1 - np.searchsorted(self.fitted["edges"], timeline.days_ago[rows])
-        keys = timeline.questions[rows] * _PERIODS + periods
-        used: Flags = np.bincount(keys) > 0
-        questions, periods = np.divmod(np.flatnonzero(used), _PERIODS)
-        cells, shape = (used.cumsum() - 1)[keys] * width + slots[rows], (len(questions), width)
-        counts, sums = (np.bincount(cells, each, shape[0] * width).reshape(shape) for each in (None, scores))
+        slots, edges = self.fitted["slots"], self.fitted["edges"]
+        series = Series(batch, rows.where((slots[rows.variables] >= 0) & np.isfinite(rows.values)))
+        scores = (self.ranges.standardise(series.rows.variables, series.rows.values) * _WHOLE).astype(
+            np.int64
+        )
+        # Questions by periods by slots: first since each period began, and then within it.
+        counts, sums = np.zeros((2, len(batch), _PERIODS + 1, int(slots.max()) + 1), np.int64)
+        for period, days in enumerate([np.float32(np.inf), *edges[::-1]], _PERIODS - 1 - len(edges)):
+            starts, cells = series.within(days), (series.questions, period, slots[series.variables])
+            counts[cells], sums[cells] = series.count(starts), series.total(scores, starts)
+        questions, periods = np.nonzero(np.diff(counts.sum(2)) < 0)
+        counts, sums = (each[questions, periods] - each[questions, periods + 1] for each in (counts, sums))
         latest = np.maximum.accumulate(np.where(counts > 0, np.arange(len(counts))[:, None], -1))
         seen = latest >= np.searchsorted(questions, questions)[:, None]
-        means = np.take_along_axis(sums / counts.clip(1), latest, 0) * seen
+        means = np.take_along_axis(sums / _WHOLE / counts.clip(1), latest, 0) * seen
         parts = means, (np.abs(means) - 0.7) * seen, np.log1p(counts) / 2, seen / 2
         return questions, periods, np.stack(parts, 2, dtype=np.float32)
 
-    def forward(self, timeline: Timeline, drop: float) -> Tensor:
+    def forward(self, batch: Batch, rows: Rows, drop: float) -> Tensor:
         """Questions by members by twice the width: the last state, and the mean of all."""
-        (questions, periods, table), count = self._steps(timeline), len(timeline.age)
+        (questions, periods, table), count = self._steps(batch, rows), len(batch)
         states = self.inputs.new_zeros(count, self.members, 2 * self.width)
         if not len(questions):
             return states
@@ -136,14 +138,14 @@ class Measured(nn.Module):
             before = steps[-1][: len(gates)] if steps else torch.zeros_like(gates[..., : self.width])
             keep, new = (gates + self.carry(before) if steps else gates).chunk(2, 2)
             steps.append(torch.lerp(new.tanh(), before, keep.sigmoid()) if steps else new.tanh())
-        rows, every = (
+        own, every = (
             Ragged(np.argsort(order), offsets_of(np.bincount(questions, minlength=count))),
             torch.cat(steps),
         )
         last = numbers == lengths[questions] - 1
         pooled = (
-            bag(every.flatten(1), rows.where(last)),
-            bag(every.flatten(1), rows, like(1 / lengths[questions], x)),
+            bag(every.flatten(1), own.where(last)),
+            bag(every.flatten(1), own, like(1 / lengths[questions], x)),
         )
         return torch.cat([each.view(count, self.members, self.width) for each in pooled], 2)
 
@@ -167,36 +169,38 @@ class TimelineEncoder(nn.Module):
         self.join = Linears(members, 2 * state, hidden, bias=False)
         self.since_index = Ranges() if time_since_index else None
 
-    def fit(self, sample: Timeline) -> None:
-        self.recorded.fit(sample)
-        self.measured.fit(sample)
-        self.recorded.fitted.update(usual=self._amounts(sample).mean(0))
+    def fit(self, sample: Batch) -> None:
+        self.recorded.fit(sample.timeline)
+        self.measured.fit(sample.timeline)
+        self.recorded.fitted.update(usual=self._amounts(Series(sample, Rows.of(sample))).mean(0))
         if self.since_index is not None:
             self.since_index.fit(*_hours_since_index(sample), 1)
 
-    def _amounts(self, timeline: Timeline) -> Floats:
+    def _amounts(self, series: Series) -> Floats:
         """How much was recorded, in all and lately."""
-        lately = timeline.days_ago <= self.recorded.fitted["windows"][0]
-        recent = np.bincount(timeline.questions[lately], minlength=len(timeline.age))
-        amounts: Floats = np.log1p(np.stack([np.diff(timeline.offsets), recent], 1))
+        counts = series.counts, series.count(series.within(self.recorded.fitted["windows"][0]))
+        totals = [np.bincount(series.questions, each, len(series.now)) for each in counts]
+        amounts: Floats = np.log1p(np.stack(totals, 1))
         return amounts
 
-    def forward(self, timeline: Timeline, drop: float = 0) -> Tensor:
+    def forward(self, batch: Batch, drop: float = 0) -> Tensor:
         """Questions by members by `hidden`. In training, a share `drop` of the variables is left out."""
         drop *= self.training
-        facts = [age_and_sex(timeline), self._amounts(timeline) - self.recorded.fitted["usual"]]
+        rows = Rows.of(batch)
+        series = Series(batch, rows)
+        facts = [age_and_sex(batch), self._amounts(series) - self.recorded.fitted["usual"]]
         if self.since_index is not None:
-            facts.append(self.since_index.standardise(*_hours_since_index(timeline))[:, None])
-        sums = self.recorded(timeline, drop) + self.person(like(np.hstack(facts), self.person.weight))
+            facts.append(self.since_index.standardise(*_hours_since_index(batch))[:, None])
+        sums = self.recorded(series, drop) + self.person(like(np.hstack(facts), self.person.weight))
         hidden: Tensor = sums.view(len(sums), self.members, -1)
         if self.measured.fitted["slots"].max() >= 0:
-            hidden = hidden + self.join(self.measured(timeline, drop))
+            hidden = hidden + self.join(self.measured(batch, rows, drop))
         return F.gelu(hidden)
 
 
-def _hours_since_index(timeline: Timeline) -> tuple[Ints, Floats]:
+def _hours_since_index(batch: Batch) -> tuple[Ints, Floats]:
     """On the log scale, as the one quantity of some `Ranges`."""
-    return np.zeros(len(timeline.age), np.int64), np.log1p(24 * timeline.days_since_index_event.clip(0))
+    return np.zeros(len(batch), np.int64), np.log1p(24 * batch.days_since_index_event.clip(0))
 
 
 class RestOfRecord(nn.Module):
@@ -207,6 +211,6 @@ class RestOfRecord(nn.Module):
         self.encoder = TimelineEncoder(variables, members, _REST_HIDDEN)
         self.output = Linears(members, _REST_HIDDEN, width, bias=False)
 
-    def forward(self, timeline: Timeline) -> Tensor:
-        vectors: Tensor = self.output(self.encoder(timeline, _REST_DROPOUT))
+    def forward(self, batch: Batch) -> Tensor:
+        vectors: Tensor = self.output(self.encoder(batch, _REST_DROPOUT))
         return vectors

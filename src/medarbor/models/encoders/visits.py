@@ -137,7 +137,7 @@ class VisitEncoder(nn.Module):
         sizes = [np.log1p(visits.codes[kind].lengths[visits.asked]) / 2 for kind in self.by_kind]
         hidden = self.deep(_beside(like(np.column_stack([recent.context, *sizes]), plain), sums))
         if self.rest is not None:
-            hidden = hidden + self.rest(batch.timeline)
+            hidden = hidden + self.rest(batch)
         state = dropout(F.gelu(hidden), config.dropout, self.training)
         return EncodedVisits(sums, state, recent, torch.cat([attention, relevance.sigmoid()], 2))
 

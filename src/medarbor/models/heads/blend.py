@@ -9,20 +9,17 @@ goes.
 import logging
 from collections.abc import Iterator
 from time import monotonic
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import nn
 
 from medarbor.features.ragged import Floats, Ints
-from medarbor.models.baselines.boosted import BoostedConfig, TreeCount, TreeRate, Trees
 from medarbor.models.baselines.logistic import PenalisedLogistic, linear_scores
 from medarbor.models.encoders.fitted import FittedArrays
 from medarbor.models.heads.summary_table import SummaryTable
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_matrix
+from medarbor.models.heads.trees import TreeConfig, TreeCount, TreeRate, Trees
 
 log = logging.getLogger("medarbor")
 
@@ -42,7 +39,9 @@ _ITERATIONS, _TOLERANCE = 30, 1e-5
 _COARSER = 3
 
 
-class BlendConfig(BoostedConfig):
+class BlendConfig(TreeConfig):
+    STRETCH: ClassVar[int] = 8
+
     max_cells: PositiveInt = Field(
         50_000_000, description="If the states would fill more cells, a sample of the questions is fitted."
     )
@@ -83,6 +82,8 @@ class Blend(nn.Module):
 
         Returns the training questions' cross-validated log-odds, if there are any.
         """
+        if network is None:
+            train, validation = train.whole(), validation.whole()
         is_crossed = network is None and _cases(validation) < _ENOUGH_CASES and monotonic() < deadline
         folds = list(_folds(train)) if is_crossed else []
         everyone = np.arange(len(train))
@@ -140,7 +141,7 @@ class Blend(nn.Module):
             scores.append(trees(tried.rows))
         return scores
 
-    def forward(self, rows: "csr_matrix", network: Floats | None, periods: int) -> Floats:
+    def forward(self, rows: Floats, network: Floats | None, periods: int) -> Floats:
         head = linear_scores(rows, self.fitted["weights"], periods) if network is None else network
         share = float(self.fitted["tree_share"])
         return head + share * (self.trees(rows) - head) if share else head
@@ -151,7 +152,7 @@ class Blend(nn.Module):
 
 def _cases(table: SummaryTable) -> int:
     """How many patients are of the rarer class."""
-    patients, is_case = table.batch.patients, table.answers.lengths > 0
+    patients, is_case = table.batch.places, table.answers.lengths > 0
     return min(len(np.unique(patients[is_case])), len(np.unique(patients[~is_case])))
 
 
@@ -159,7 +160,7 @@ def _folds(table: SummaryTable) -> Iterator[Ints]:
     """Each fold's questions. Patients are dealt whole, the cases first, so that each fold has its share."""
     if _cases(table) < _FOLDS:
         return
-    patients = np.unique(table.batch.patients, return_inverse=True)[1]
+    patients = np.unique(table.batch.places, return_inverse=True)[1]
     is_case = np.bincount(patients, table.answers.lengths) > 0
     order = np.lexsort((np.random.default_rng(0).random(len(is_case)), ~is_case))
     count = _FOLDS if len(table) < _MANY_QUESTIONS else _FOLDS_OF_MANY

@@ -9,6 +9,7 @@ From the rest, the encoder must tell
 """
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -19,7 +20,8 @@ from medarbor.features.batch import Batch
 from medarbor.features.ragged import Flags, Floats, Ints, Ragged
 from medarbor.features.record import DAY
 from medarbor.models.encoders.record import RecordEncoder, shared_nodes, shared_rows
-from medarbor.models.encoders.state import STATISTICS, Rows, State
+from medarbor.models.encoders.series import Rows, rows_between
+from medarbor.models.encoders.state import STATISTICS, State
 from medarbor.models.ensemble import Linears
 from medarbor.models.ops import like
 
@@ -149,7 +151,7 @@ def _ahead(batch: Batch, days: Floats) -> tuple[Rows, Ints, Flags]:
     by periods whether the record goes on for about that long. A row counts from when it became known."""
     record, ends = batch.record, batch.times[:, None] + (days * DAY).astype(np.int64)
     edges = [batch.seen, *(record.known_by(batch.patients, each) for each in ends.T)]
-    parts = [Rows.between(batch, edges[period], edges[period + 1]) for period in range(len(days))]
+    parts = [Rows.of(batch, rows_between(batch, *period)) for period in pairwise(edges)]
     periods = np.arange(len(days)).repeat([len(part.questions) for part in parts])
     days_left = (record["known"][record.offsets[batch.patients + 1] - 1] - batch.times) / DAY
     return Rows(*map(np.concatenate, zip(*parts, strict=True))), periods, days_left[:, None] >= 0.9 * days

@@ -1,4 +1,4 @@
-"""The state at each question as one sparse row, beside the encoder's vector, for a linear head and trees."""
+"""The state at each question as one row, beside the encoder's vector, for a linear head and trees."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -9,12 +9,13 @@ from medarbor.features.ragged import Floats
 from medarbor.features.vocabulary import Vocabulary
 from medarbor.models.encoders.fitted import FittedArrays
 from medarbor.models.encoders.state import AGE_FACT, TIME_FACT, State
+from medarbor.models.encoders.summaries import ancestry
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
 _NOT_ZERO = np.float32(1e-3)
-"""Added to the statistics of a measurement that was taken, since a sparse row leaves out what is missing."""
+"""Added to the statistics of a measurement that was taken, since 0 stands for what is missing."""
 _LEAST_VARIANCE = 0.002
 """Keeps a column that hardly varies, such as a very rare code's, from being scaled up without limit."""
 _AGE_AND_TIME = 0.02
@@ -52,28 +53,37 @@ class StateTable(FittedArrays):
         self.update(columns=columns, scales=np.sqrt(shares / variances))
         return float(support[columns].sum() / count)
 
-    def forward(self, state: State, vectors: Floats) -> "csr_matrix":
-        rows = self._every_column(state, vectors)[:, self["columns"]]
-        rows.data *= self["scales"][rows.indices]
-        return rows
+    def forward(self, state: State, vectors: Floats) -> Floats:
+        columns, numbers = self["columns"], _numbers(state, vectors)
+        rows, split = (
+            np.empty((len(columns), len(vectors)), np.float32),
+            np.searchsorted(columns, len(numbers)),
+        )
+        numbers.take(columns[:split], 0, out=rows[:split], mode="clip")
+        self._codes(state)[:, columns[split:] - len(numbers)].toarray(out=rows[split:].T)
+        rows *= self["scales"][:, None]
+        return rows.T
 
     def _every_column(self, state: State, vectors: Floats) -> "csr_matrix":
         from scipy import sparse  # a slow import that the other models do not need
 
-        measurements = state.measurements + state.measurements[..., :1] * _NOT_ZERO
-        dense = np.hstack(
-            [vectors, state.facts, measurements.reshape(len(vectors), np.prod(measurements.shape[1:]))]
+        return sparse.hstack(
+            [sparse.csr_matrix(_numbers(state, vectors).T), self._codes(state)], format="csr"
         )
-        shape, codes, blocks = (len(dense), len(self.variables)), state.codes, [sparse.csr_matrix(dense)]
-        for weights in state.code_weights:
-            sums = sparse.csr_matrix((weights, codes.values, codes.offsets), shape) @ self._ancestry
-            blocks.append(sums.log1p())
-        return sparse.hstack(blocks, format="csr")
+
+    def _codes(self, state: State) -> "csr_matrix":
+        from scipy import sparse
+
+        codes, shape = state.codes, (len(state.codes), len(self.variables))
+        own = (sparse.csr_matrix((each, codes.values, codes.offsets), shape) for each in state.code_weights)
+        return sparse.hstack([(each @ self._ancestry).log1p() for each in own], format="csr")
 
     @cached_property
     def _ancestry(self) -> "csr_matrix":
-        from scipy import sparse
+        return ancestry(self.variables)
 
-        lineages = self.variables.lineages
-        ones = np.ones(len(lineages.values), np.float32)
-        return sparse.csr_matrix((ones, lineages.values, lineages.offsets))
+
+def _numbers(state: State, vectors: Floats) -> Floats:
+    """Columns by questions."""
+    by_slot = state.measurements.transpose(1, 2, 0)
+    return np.vstack([vectors.T, state.facts.T, *(slot + slot[0] * _NOT_ZERO for slot in by_slot)])

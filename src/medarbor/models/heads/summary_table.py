@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from time import monotonic
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, PositiveInt
@@ -12,9 +13,10 @@ from pydantic import Field, PositiveInt
 from medarbor.features.batch import Batch
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Flags, Floats, Ints
-from medarbor.models.base import TimelineConfig
-from medarbor.models.encoders.fitted import sample_timeline
+from medarbor.models.base import Model, TimelineConfig
+from medarbor.models.encoders.series import QUESTION_COST, affordable_runs, shared_costs
 from medarbor.models.encoders.summaries import Summaries
+from medarbor.models.samples import spread_evenly
 from medarbor.targets.risk import outcomes
 from medarbor.targets.times_to_event import Outcomes
 
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("medarbor")
 
-_CHUNK_ROWS = 500_000
+_FEWEST_QUESTIONS, _QUESTIONS_AT_ONCE = 100, 2048
 _FEWEST_CASES = 10
 PERIOD_MARK = 10
 """A period's column holds this in place of 1, so that a penalty on the weights hardly shrinks its level."""
@@ -35,6 +37,9 @@ _CLEARLY_WORSE = 0.5
 
 
 class SummaryConfig(TimelineConfig):
+    STRETCH: ClassVar[int] = 2
+    """A sample may have up to so many times `max_cells`, if it needs them to hold every patient."""
+
     max_features: PositiveInt = Field(4000, description="Only so many of the commonest summaries count.")
     max_cells: PositiveInt = Field(
         25_000_000, description="If the summaries would fill more cells, a sample of the questions is fitted."
@@ -51,43 +56,87 @@ class PeriodRows(NamedTuple):
 
 
 @dataclass(frozen=True)
+class RowsOnDemand:
+    """A table's rows, which are worked out when they are indexed, a bounded number at a time."""
+
+    batch: Batch
+    read: Callable[[Batch], Any]
+
+    @cached_property
+    def shape(self) -> tuple[int, int]:
+        return len(self.batch), self[:0].shape[1]
+
+    def __getitem__(self, questions: Ints | slice) -> Any:
+        """Dense, if `read` gives them so and they are few."""
+        from scipy import sparse
+
+        batch = self.batch.take(np.arange(len(self.batch))[questions])
+        runs = affordable_runs(shared_costs(batch) + QUESTION_COST)
+        if not runs[1:]:
+            return self.read(batch)
+        return sparse.vstack([sparse.csr_matrix(self.read(batch.take(run))) for run in runs], format="csr")
+
+
+@dataclass(frozen=True)
 class SummaryTable:
     batch: Batch
     rows: "csr_matrix"
+    """Or `RowsOnDemand`, until `whole` or `take` reads them."""
     answers: Outcomes
+    stands_for: Floats
+    """How many questions each does, if they are a sample."""
     shift: float = 0
     """What sampling the two classes at different rates has added to the log-odds."""
 
     @classmethod
-    def for_training(cls, summaries: Summaries, train: Examples, cells: int) -> Self:
+    def for_training(cls, model: Model, summaries: Summaries, train: Examples) -> Self:
         """Fits `summaries` too."""
-        some, periods = summaries.fit(sample_timeline(train)), outcomes(train).cases.shape[1]
-        table = cls.of(summaries, train, max(cells * some.shape[0] // max(some.nnz * periods, 1), 100))
-        table.log_any_sampling(train)
+        config, some = model.config, summaries.fit(model.sample_for_scales(train))
+        assert isinstance(config, SummaryConfig)
+        most = config.max_cells * some.shape[0] // max(some.nnz * model.schema.periods, 1)
+        table = cls.of(summaries, train, most, config.STRETCH)
+        model.note_sample("Fitting to the summaries", table.batch, train, weighted=True)
         return table
 
     @classmethod
-    def of(cls, summaries: Summaries, examples: Examples, most: int) -> Self:
-        from scipy import sparse
+    def of(cls, read: Callable[[Batch], Any], examples: Examples, most: int, stretch: int = 1) -> Self:
+        """About so many of the questions, or up to `stretch` times as many if every patient then has one.
 
-        questions, answers, shift = outcomes(examples).sample(most)
-        ends = np.flatnonzero(np.diff(np.cumsum(examples.batch.seen[questions]) // _CHUNK_ROWS)) + 1
-        parts = [summaries(examples.batch.take(chunk).timeline) for chunk in np.split(questions, ends)]
-        return cls(examples.batch.take(questions), sparse.vstack(parts, format="csr"), answers, shift)
+        The commoner class gives way first. A question that had a better chance than the rest of its class, so
+        that its patient is in the sample, weighs that much less.
+        """
+        answers, owners, most = outcomes(examples), examples.owners, max(most, _FEWEST_QUESTIONS)
+        has_room = len(examples) <= most * stretch
+        most = min(max(most, len(examples)), most * stretch)
+        classes = (answers.lengths > 0).astype(np.int64)
+        sizes = np.bincount(classes, minlength=2).clip(1)
+        rates = (np.maximum(most / 2, most - len(answers) + sizes) / sizes).clip(max=1)
+        chances = rates[classes]
+        if has_room:
+            chances /= np.bincount(owners, chances).clip(max=1)[owners]
+        questions = spread_evenly(chances, owners)
+        batch, some, stands_for = (
+            examples.batch.take(questions),
+            answers.take(questions),
+            1 / chances[questions],
+        )
+        # In the periods before its own, a case is one of the others, and must weigh as they were sampled.
+        weights = some.weights * rates[some.cases.astype(np.int64)] * stands_for[:, None]
+        some = replace(some, weights=weights.astype(np.float32))
+        return cls(batch, RowsOnDemand(batch, read), some, stands_for, float(np.log(rates[1] / rates[0])))
 
     def __len__(self) -> int:
         return len(self.answers)
 
     def take(self, questions: Ints) -> Self:
-        parts = self.batch.take(questions), self.rows[questions], self.answers.take(questions)
-        return type(self)(*parts, self.shift)
+        from scipy import sparse
 
-    def log_any_sampling(self, train: Examples) -> None:
-        if len(self) < len(train.times):
-            log.info(
-                f"The summaries are those of a sample: {len(self):,} of the {len(train.times):,} questions. "
-                "Raise max_cells to use more."
-            )
+        batch, rows = self.batch.take(questions), sparse.csr_matrix(self.rows[questions])
+        return type(self)(batch, rows, self.answers.take(questions), self.stands_for[questions], self.shift)
+
+    def whole(self) -> Self:
+        """With all its rows in memory."""
+        return self.take(np.arange(len(self)))
 
     @property
     def log_odds(self) -> Floats:
@@ -95,7 +144,12 @@ class SummaryTable:
         return self.answers.log_odds - self.shift
 
     def scaled(self, scale: "Callable[[Summaries, csr_matrix], csr_matrix]", summaries: Summaries) -> Self:
-        return replace(self, rows=scale(summaries, self.rows))
+        """The scale takes the rows in runs, since it works on several copies of what it is given."""
+        from scipy import sparse
+
+        starts = range(0, max(len(self), 1), _QUESTIONS_AT_ONCE)
+        runs = [scale(summaries, self.rows[start : start + _QUESTIONS_AT_ONCE]) for start in starts]
+        return replace(self, rows=sparse.vstack(runs, format="csr"))
 
     def by_period(self) -> PeriodRows:
         cases, weights = self.answers.cases, self.answers.weights
@@ -104,7 +158,7 @@ class SummaryTable:
         return PeriodRows(rows, cases[at_risk], weights[at_risk], np.nonzero(at_risk)[1])
 
 
-def with_periods(rows: "csr_matrix", periods: int) -> "csr_matrix":
+def with_periods(rows: Any, periods: int) -> Any:
     """Where periods are several, each row once for each, with further columns that mark which it is.
 
     age  sex           age  sex  first  second
@@ -117,6 +171,8 @@ def with_periods(rows: "csr_matrix", periods: int) -> "csr_matrix":
         return rows
     questions, which = np.divmod(np.arange(rows.shape[0] * periods), periods)
     marks = sparse.identity(periods, np.float32, format="csr")[which] * PERIOD_MARK
+    if isinstance(rows, np.ndarray):
+        return np.hstack([rows[questions], marks.toarray()])
     return sparse.hstack([rows[questions], marks], format="csr")
 
 

@@ -51,13 +51,13 @@ class Classifier(Model):
 
     def prepare(self, train: Examples, validation: Examples) -> None:
         """Not every classifier takes weights, so a row that counts in part is kept with that chance."""
-        table = SummaryTable.for_training(self.summaries, train, self.config.max_cells)
+        table = SummaryTable.for_training(self, self.summaries, train).whole()
         rows, cases, weights, _ = table.by_period()
         kept = np.random.default_rng(0).random(len(cases)) < weights
         self.classifier.fit(self._rows(rows[kept]), cases[kept].astype(int))
 
     def forward(self, batch: Batch) -> Tensor:
-        rows = with_periods(self.summaries(batch.timeline), self.schema.periods)
+        rows = with_periods(self.summaries(batch), self.schema.periods)
         risks = self.classifier.predict_proba(self._rows(rows))[:, 1].astype(float).clip(1e-6, 1 - 1e-6)
         return self.tensor(log_odds(risks).reshape(len(batch), -1))
 

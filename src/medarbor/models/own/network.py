@@ -85,6 +85,10 @@ class OwnNetwork(Network):
     def prepare(self, train: Examples, validation: Examples) -> None:
         self.periods.start(train, self.base_rates())
 
+    def costs(self, batch: Batch) -> Ints:
+        """Each question has its own copy of the rows that it sees."""
+        return super().costs(batch) + batch.seen
+
     def forward(self, batch: Batch) -> Tensor:
         scores: Tensor = self.network(self.tensors(batch))
         shape = len(batch), self.schema.labels.size

@@ -15,10 +15,9 @@ from torch import Tensor
 from medarbor.errors import MedarborError, option
 from medarbor.features.batch import Batch
 from medarbor.features.examples import Examples
-from medarbor.features.ragged import Flags, offsets_of
-from medarbor.features.timeline import Timeline
+from medarbor.features.ragged import Ints
 from medarbor.models.base import Network, NetworkConfig, Share, Width
-from medarbor.models.encoders.fitted import sample_timeline
+from medarbor.models.encoders.series import new_rows, so_far
 from medarbor.models.encoders.timeline import TimelineEncoder
 from medarbor.models.ensemble import Linears
 from medarbor.models.heads.risks import PeriodTerms
@@ -30,6 +29,8 @@ from medarbor.models.papers.retain import Retain, RetainConfig
 from medarbor.tasks.schema import Schema
 
 _HIDDEN, _DROPOUT = 64, 0.2
+_CODE_COST = 8
+"""What a code of a visit takes in a network, counted in rows."""
 
 
 class OutcomeConfig(NetworkConfig):
@@ -108,22 +109,24 @@ class ForOutcome(Network):
         self.rest_output = Linears(1, _HIDDEN, 1, bias=False)
         self.periods = PeriodTerms(schema.periods, 1, _HIDDEN)
 
-    def _without_codes(self, timeline: Timeline) -> Timeline:
-        kept: Flags = self.beside_codes[timeline.variables]
-        by_row = {
-            name: getattr(timeline, name)[kept] for name in ("variables", "values", "days_ago", "positions")
-        }
-        return replace(timeline, offsets=offsets_of(kept.astype(np.int64))[timeline.offsets], **by_row)
+    def _without_codes(self, batch: Batch) -> Batch:
+        return replace(batch, variables=np.where(self.beside_codes[batch.variables], batch.variables, -1))
+
+    def costs(self, batch: Batch) -> Ints:
+        """Each question has a sequence of its own, with all the visits that it sees."""
+        new = new_rows(batch)
+        in_visits = so_far(batch, new.where(batch.record["visit"][new.values] >= 0).lengths)
+        return super().costs(batch) + _CODE_COST * in_visits
 
     @torch.no_grad()
     def prepare(self, train: Examples, validation: Examples) -> None:
         order = np.random.default_rng(0).permutation(len(train))
         super().prepare(train.take(train.partition(order, MAX_VISITS, MAX_VISITS)[0]), validation)
-        self.rest.fit(self._without_codes(sample_timeline(train)))
+        self.rest.fit(self._without_codes(self.sample_for_scales(train)))
         self.periods.start(train, self.base_rates())
 
     def forward(self, batch: Batch) -> Tensor:
-        hidden = self.rest(self._without_codes(batch.timeline), self.config.code_dropout)
+        hidden = self.rest(self._without_codes(batch), self.config.code_dropout)
         hidden = dropout(hidden, _DROPOUT, self.training)
         shared = super().forward(batch) + self.rest_output(hidden)[:, 0]
         scores: Tensor = self.periods(shared[None], hidden.transpose(0, 1))[0]

@@ -11,6 +11,7 @@ from medarbor.events.labs.mapping import LabMap
 from medarbor.events.table import Events
 from medarbor.features.cohort import Cohort
 from medarbor.models.base import Config, Model
+from medarbor.models.encoders.summaries import Summaries
 from medarbor.options import QuestionOptions
 from medarbor.runs.formats import format_2, format_2_arbor, format_2_events, format_2_models, format_2_study
 from medarbor.runs.formats.format_2_labs import Format2LabMap
@@ -67,6 +68,11 @@ class Format2(Conventions):
         if name == "arbor" and task in format_2_arbor.BY_TASK:
             return format_2_arbor.BY_TASK[task]
         return super().find_model(name, task)
+
+    def adapt(self, model: Model) -> None:
+        for module in model.modules():
+            if isinstance(module, Summaries):
+                module.trends = format_2_models.trends
 
     def later_settings(self, name: str, task: str) -> dict[str, Any]:
         return format_2_models.later_settings(name, task)

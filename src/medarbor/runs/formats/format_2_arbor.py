@@ -15,15 +15,14 @@ from torch import Tensor
 from medarbor.features.batch import Batch
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Floats, Ragged
-from medarbor.features.timeline import Timeline
 from medarbor.models.arbor_encoder import Members
 from medarbor.models.base import Config, Fit, Model, Network, NetworkConfig, Share, TimelineConfig, Width
-from medarbor.models.baselines.boosted import BoostedConfig, Trees
-from medarbor.models.encoders.fitted import FittedArrays, sample_timeline
+from medarbor.models.encoders.fitted import FittedArrays
 from medarbor.models.encoders.summaries import Scale, Summaries
 from medarbor.models.encoders.timeline import TimelineEncoder, age_and_sex
 from medarbor.models.heads.risks import RiskHead
 from medarbor.models.heads.summary_table import SummaryTable, can_choose
+from medarbor.models.heads.trees import TreeConfig, Trees
 from medarbor.models.ops import dropout
 from medarbor.runs.formats.format_2_perceptrons import PerceptronConfig, Perceptrons
 from medarbor.targets.risk import outcomes
@@ -48,7 +47,9 @@ class ArborOnsetConfig(TimelineConfig, NetworkConfig):
         return True
 
 
-class ArborRiskConfig(BoostedConfig, PerceptronConfig, ArborOnsetConfig):
+class ArborRiskConfig(TreeConfig, PerceptronConfig, ArborOnsetConfig):
+    STRETCH: ClassVar[int] = 1
+
     tree_share: Annotated[float, Field(ge=0, le=1)] | None
 
 
@@ -72,7 +73,7 @@ class ArborOnset(Network):
         self.labels_as_inputs = np.array([inputs.get(node, root) for node in schema.labels.index])
 
     def prepare(self, train: Examples, validation: Examples) -> None:
-        self.encoder.fit(sample_timeline(train))
+        self.encoder.fit(self.sample_for_scales(train))
         self.head.start(train, self.base_rates())
 
     def parameter_groups(self) -> list[dict[str, Any]]:
@@ -88,22 +89,22 @@ class ArborOnset(Network):
 
     def represent(self, batch: Batch) -> Tensor:
         """One vector for each question."""
-        hidden: Tensor = self.encoder(batch.timeline)
+        hidden: Tensor = self.encoder(batch)
         return hidden.flatten(1)
 
-    def _members(self, timeline: Timeline) -> Tensor:
+    def _members(self, batch: Batch) -> Tensor:
         config, are_codes = self.config, self.schema.task.label_kind is not None
-        hidden = dropout(self.encoder(timeline, config.code_dropout), config.dropout, self.training)
+        hidden = dropout(self.encoder(batch, config.code_dropout), config.dropout, self.training)
         as_inputs = self.encoder.recorded.table(self.labels_as_inputs) if are_codes else None
-        scores: Tensor = self.head(hidden, self.tensor(age_and_sex(timeline)), as_inputs)
+        scores: Tensor = self.head(hidden, self.tensor(age_and_sex(batch)), as_inputs)
         return scores
 
     def loss(self, batch: Batch, answers: Ragged) -> Tensor:
         """Each member learns on its own, so that their errors differ."""
-        return self.schema.task.target_type.loss(self._members(batch.timeline), answers).mean(0)
+        return self.schema.task.target_type.loss(self._members(batch), answers).mean(0)
 
     def forward(self, batch: Batch) -> Tensor:
-        return self._members(batch.timeline).mean(0)
+        return self._members(batch).mean(0)
 
 
 class ArborRisk(ArborOnset):
@@ -127,7 +128,7 @@ class ArborRisk(ArborOnset):
         else:
             shares = np.append(networks / networks.sum() * (1 - trees), trees)
         if shares[1:].any():
-            table = SummaryTable.for_training(summaries, train, config.max_cells)
+            table = SummaryTable.for_training(self, summaries, train).whole()
         if shares[1]:
             self.scale.fit_to(summaries, table.rows)
             deadline = monotonic() + (self.deadline - monotonic()) / 3
@@ -136,8 +137,8 @@ class ArborRisk(ArborOnset):
             self.trees.fit(table, SummaryTable.of(summaries, validation, len(table)), self.deadline)
         if trees is None and can_choose(outcomes(validation)):
             with torch.inference_mode():
-                chunks = validation.chunks(self.chunk_steps)
-                parts = torch.cat([self._parts(chunk.batch, shares) for chunk in chunks]).cpu().numpy()
+                batches = (batch for _, batch in self.parts(validation.batch))
+                parts = torch.cat([self._parts(batch, shares) for batch in batches]).cpu().numpy()
             shares = _best_shares(parts, outcomes(validation), shares)
             log.info(
                 "The validation patients give %.0f%% of the blend to the networks on the timeline, %.0f%% to "
@@ -150,7 +151,7 @@ class ArborRisk(ArborOnset):
         """Questions by periods by the three models. One with no share is not asked."""
         timeline, others = super().forward(batch), np.zeros((len(batch), self.schema.periods, 2))
         if shares[1:].any():
-            rows = self.summaries(batch.timeline)
+            rows = self.summaries(batch)
             others[..., 0] = self.perceptrons(self.scale(self.summaries, rows)) if shares[1] else 0
             others[..., 1] = self.trees(rows) if shares[2] else 0
         return torch.cat([timeline[..., None], self.tensor(others)], 2)
