@@ -87,7 +87,7 @@ def measure(data: TrainingSet, given: TrainingSet, model: str, draw: int, init: 
     test = schema.examples(parts.test, "all")
     with training_hardware("cpu", 1):
         scored = list(trained.model.score_chunks(test))
-        result = schema.task.target_type.measure(schema, trained.calibrator, iter(scored), Scoring(), None)
+        result = schema.task.target_type.measure(schema, trained.calibrator, iter(scored), Scoring())
         if test.sizes.mean() > 10:  # asked every hour
             scores = np.concatenate([each[:, 0] for _, each in scored])
             figures["utility"] = utility(trained, schema.examples(parts.validation, "all"), test, scores)

@@ -130,10 +130,12 @@ def test_onset_has_pooled_curves_and_each_diagnosis(tmp_path, record):
 
 def test_too_many_risks_are_sampled_alike_for_every_model(monkeypatch):
     monkeypatch.setattr(onset, "MOST_RISKS", 3000)
-    one, other = onset.Sample(), onset.Sample()
-    for patients in np.split(np.arange(10_000), 10):
-        one.add(Risks(patients / 1e4, patients % 5 == 0, patients))
-        other.add(Risks(patients * 0.0, patients % 5 == 0, patients))
+    one, other = onset.Sample(30), onset.Sample(30)
+    for patients in np.split(np.arange(10_000), 2):
+        for sample, scores in ((one, patients / 1e4), (other, patients * 0.0)):
+            piece = onset.Sample(30)
+            piece.keep(Risks(scores, patients % 5 == 0, patients))
+            sample.merge(piece)
     assert one.share == 0.25
     assert np.array_equal(one.risks().patients, other.risks().patients)
     assert one.risks().scores.mean() == pytest.approx(0.5, abs=0.02)

@@ -17,9 +17,7 @@ def sample(seed, size=100_000):
 
 
 def error(probabilities, truth):
-    reliability = Reliability()
-    reliability.add(probabilities, truth)
-    return reliability.error
+    return Reliability.of(probabilities, truth).error
 
 
 @pytest.mark.parametrize(
@@ -64,12 +62,11 @@ def test_one_score_for_everything_is_mapped_to_the_base_rate():
 
 def test_reliability_has_scikit_learns_bins():
     logits, truth = sample(0, 5000)
-    probabilities, reliability = np.append(sigmoid(2 * logits[:-2]), [0, 1]), Reliability()
-    for part in np.split(np.arange(5000).reshape(-1, 10), 2):
-        reliability.add(probabilities[part], truth[part])
+    probabilities = np.append(sigmoid(2 * logits[:-2]), [0, 1])
+    reliability = Reliability.of(probabilities.reshape(-1, 10), truth.reshape(-1, 10))
     observed, predicted = calibration_curve(truth, probabilities, n_bins=15)
-    assert reliability.observed / reliability.count == pytest.approx(observed)
-    assert reliability.error == pytest.approx(np.abs(observed - predicted) @ reliability.count / 5000)
+    assert reliability.observed / reliability.cells == pytest.approx(observed)
+    assert reliability.error == pytest.approx(np.abs(observed - predicted) @ reliability.cells / 5000)
 
 
 @pytest.mark.parametrize("order", "CF")

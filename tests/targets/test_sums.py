@@ -20,7 +20,7 @@ def test_medication_metrics_by_hand():
         strata=(Stratum(cutoff=2.5, recall=RecallCurve(patients=9, points=((1.5, 1.0),))),)
     )
     sums = schema.task.target_type.measure(
-        schema, calibrator, [(examples, SCORES)], Scoring(recall=0.5), None
+        schema, calibrator, [(examples, SCORES)], Scoring(recall=0.5)
     ).visits
     assert sums.values() == pytest.approx(
         {
@@ -51,7 +51,7 @@ def test_accuracy_at_k_is_pooled_and_new_codes_are_ranked_without_the_old():
     truth[0, [0, 1, 25]] = truth[1, [0, 10, 11, 12, 25]] = True
     scores, examples = np.tile(-np.arange(30.0), (2, 1)), examples_from(truth, [2], unseen=1)
     schema = schema_of("procedure", [1] * 30)
-    sums = schema.task.target_type.measure(schema, Calibrator(), [(examples, scores)], Scoring(), None).visits
+    sums = schema.task.target_type.measure(schema, Calibrator(), [(examples, scores)], Scoring()).visits
     expected = {
         "": 3 / 8,
         "_all": 3 / 10,

@@ -122,8 +122,8 @@ def explain(
     device: Device = "cpu",
 ) -> Explanation:
     trained = open_run(run, device)
-    new_data = trained.read(data, reading, study, "predict")
-    return Explanation(trained, *trained.explain(new_data, patient, wanted))
+    shards = trained.shards(data, reading, study, "predict")
+    return Explanation(trained, *trained.explain(shards, patient, wanted))
 
 
 def vectors(

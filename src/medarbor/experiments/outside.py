@@ -88,7 +88,7 @@ def score_predictions(source: Source, data: TrainingSet, options: OutsideOptions
     results = {NAME: _measure(rows, schema, examples, scoring, options, cautions)}
     for name, model in baselines.models.items():
         calibrator, chunks = baselines.manifest.calibrators[name], model.score_chunks(examples)
-        results[name] = target_type.measure(schema, calibrator, chunks, scoring, None)
+        results[name] = target_type.measure(schema, calibrator, chunks, scoring)
     cautions += filter(None, [target_type.caution(examples)])
     for caution in cautions:
         log.warning(caution)
@@ -279,7 +279,7 @@ def _measure_labels(
     if "selected" in rows and target_type.name == "set":
         target_type.select = lambda *_: selected  # type: ignore[method-assign]
     calibrator = Calibrator(strata=(Stratum(cutoff=float(logit(threshold))),))
-    result = target_type.measure(schema, calibrator, chunks(), scoring, None)
+    result = target_type.measure(schema, calibrator, chunks(), scoring)
     if not all_scored:
         cautions.append(
             "Not every label has a score. The others rank last, and calibration is not measured. To score "

@@ -180,12 +180,12 @@ def _train_and_score(job: _Job, options: ComparisonOptions) -> ScoredRun:
     if not (options.validation and parts.test_from):  # those patients' records end at the cut
         cohort = training_set.scored(cohort)
     schema, scoring = model.schema, Scoring(options.first_visits, options.per_patient)
-    examples = questions_to_score(
+    _, examples = questions_to_score(
         schema, cohort, scoring, f"the held-out patients of {training_set.events.name}"
     )
     with training_hardware(options.device, options.threads):
         result = schema.task.target_type.measure(
-            schema, trained.calibrator, model.score_chunks(examples), scoring, None
+            schema, trained.calibrator, model.score_chunks(examples), scoring
         )
     place = {patient: i for i, patient in enumerate(training_set.cohort.patient_ids)}
     patients = np.array([place[patient] for patient in cohort.patient_ids[result.patients]])

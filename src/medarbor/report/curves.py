@@ -20,6 +20,10 @@ class Histogram:
         self._cases, self._totals, self._predicted = np.zeros((3, len(GRID)))
         self._lowest, self._highest = np.zeros((2, len(GRID)))
 
+    def merge(self, other: "Histogram") -> None:
+        for name, counts in vars(self).items():
+            counts += getattr(other, name)
+
     def add(self, risks: Floats, labels: Flags, starts: Ints, weights: Floats | None = None) -> "Histogram":
         """Add whole patients, whose entries begin at `starts`. `weights` make up for censoring."""
         with np.errstate(divide="ignore"):

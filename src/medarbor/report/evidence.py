@@ -1,20 +1,20 @@
 """Everything that a report measures."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 
 from medarbor.errors import MedarborError
 from medarbor.features.examples import Examples
-from medarbor.features.ragged import Flags, Floats
 from medarbor.options import Scoring
 from medarbor.report.disclosure import MIN_PATIENTS
-from medarbor.runs.assessment import Assessment, Observer, assess
-from medarbor.runs.trained import NewData, TrainedModel
+from medarbor.runs.assessment import Assessment, assess
+from medarbor.runs.new_data import NewData
+from medarbor.runs.trained import TrainedModel
 from medarbor.study.definition import Study
-from medarbor.targets.base import Result
+from medarbor.targets.base import Observer, Result
 from medarbor.tasks.schema import Schema
 
 
@@ -28,24 +28,23 @@ class Evidence:
     """The first predictor's."""
     results: dict[str, Result]
     """The predictors', then the baselines', and then any local baselines'."""
+    observed: dict[str, Any]
+    """For each of those, what the view's observer kept."""
 
     @staticmethod
     def gather(
-        predictors: Mapping[str, TrainedModel], data: NewData, scoring: Scoring, observe: Observer
+        predictors: Mapping[str, TrainedModel],
+        data: NewData,
+        scoring: Scoring,
+        new_observer: Callable[[], Observer],
     ) -> "Evidence":
-        """`data` is the first predictor's. `observe` is shown each result's chunks, under its name here."""
-
-        def relay(label: str, name: str, examples: Examples, probabilities: Floats, selected: Flags) -> None:
-            own = name == predictors[label].name
-            if own or (label == first and name not in predictors):
-                observe(label if own else name, examples, probabilities, selected)
-
+        """`data` is the first predictor's."""
         first, assessments = next(iter(predictors)), dict[str, Assessment]()
         for label, predictor in predictors.items():
             own = data if label == first else replace(data, schema=predictor.model.schema)
             alike = own.schema.labels.index == data.schema.labels.index
             if alike:
-                assessments[label] = assess(predictor, own, scoring, partial(relay, label))
+                assessments[label] = assess(predictor, own, scoring, new_observer)
                 alike = np.array_equal(
                     assessments[first].cohort.patient_ids, assessments[label].cohort.patient_ids
                 )
@@ -54,11 +53,13 @@ class Evidence:
                     f"{label} has other labels or test patients than {first}, so they cannot stand in one "
                     "report. Train both on the same data, task and seed."
                 )
-        results, leading = {label: a.results[a.model] for label, a in assessments.items()}, assessments[first]
+        results = {label: each.results[each.model] for label, each in assessments.items()}
+        observed = {label: each.observed[each.model] for label, each in assessments.items()}
+        leading = assessments[first]
         for name, result in (leading.results | leading.local).items():
-            if name != leading.model:
-                results.setdefault(name, result)
-        return Evidence(predictors, data, leading, results)
+            if name != leading.model and name not in results:
+                results[name], observed[name] = result, leading.observed[name]
+        return Evidence(predictors, data, leading, results, observed)
 
     @property
     def first(self) -> TrainedModel:

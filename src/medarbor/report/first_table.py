@@ -14,6 +14,7 @@ from medarbor.report.disclosure import HIDDEN, MIN_PATIENTS, Disclosure, roughly
 from medarbor.report.evidence import Evidence
 from medarbor.report.table import ReportTable
 from medarbor.report.views import View
+from medarbor.runs.measuring import without_inputs
 
 _PARTS = ("training", "validation")
 _FACTS = ("age", "sex")
@@ -56,7 +57,7 @@ def _learnt_from(evidence: Evidence, view: View, flow: ReportTable) -> Iterator[
         return
     numbers = np.array([places.get(patient, -1) for patient in data.cohort.patient_ids])
     cohorts = [data.cohort.where(numbers == i).recode(data.schema.task.canonical) for i in range(len(_PARTS))]
-    asked = [data.schema.examples(cohort, "all") for cohort in cohorts]
+    asked = [without_inputs(data.schema).examples(cohort, "all") for cohort in cohorts]
     together = [f"{sum(map(len, asked)):,}", f"{sum(len(examples.answers) for examples in asked):,}"]
     is_exact = together in [row[1:] for row in flow.rows] and min(map(len, asked)) >= MIN_PATIENTS
     for name, cohort, examples in zip(_PARTS, cohorts, asked, strict=True):

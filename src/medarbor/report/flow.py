@@ -9,6 +9,7 @@ from medarbor.features.ragged import Ints
 from medarbor.report.disclosure import HIDDEN, MIN_PATIENTS, TOO_FEW, is_small, roughly
 from medarbor.report.evidence import Evidence
 from medarbor.report.table import ReportTable
+from medarbor.runs.measuring import without_inputs
 from medarbor.study.attrition import Step
 
 _INDENT = "\N{EM SPACE}"
@@ -57,7 +58,10 @@ def questions(evidence: Evidence) -> ReportTable:
     stages = {"no answer": evidence.examples}
     if task.asks_at_visits:
         lacking = f"{'no' if task.history_lag else 'no next visit with'} {task.label_kind} codes to predict"
-        stages = {lacking: data.schema.examples(assessment.cohort, "all"), "a first visit": evidence.examples}
+        stages = {
+            lacking: without_inputs(data.schema).examples(assessment.cohort, "all"),
+            "a first visit": evidence.examples,
+        }
     now = _size(assessment.cohort.questions.lengths)
     for cause, examples in stages.items():
         if (left := _size(examples.sizes)) != now:

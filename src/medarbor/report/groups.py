@@ -44,18 +44,20 @@ def from_record(examples: Examples) -> list[Grouping]:
     ages: Floats = asked.age
     bands = np.where(np.isnan(ages), len(AGES) + 1, np.searchsorted(AGES, ages, side="right"))
     found = [Grouping("age", [*band_names(AGES), NOT_GIVEN], bands)]
-    record, facts = asked.record, dict[str, dict[int, str]]()
+    record, facts = asked.all_rows, dict[str, dict[int, str]]()
     for i, node in enumerate(record.nodes):
         if match := re.fullmatch("PATIENT:([^=]+)=(.+)", node):
             facts.setdefault(match[1], {})[i] = match[2]
-    first = record.offsets[asked.patients]
+    is_fact = np.array([node.startswith("PATIENT:") for node in record.nodes], bool)
+    record = record.by_piece(lambda piece: piece.where(is_fact[piece["node"]])).in_memory()
+    first, seen = record.offsets[asked.places], record.known_by(asked.places, asked.times)
     for title in sorted(facts, key=lambda title: (title not in ("sex", "hospital"), title))[:_MOST_FACTS]:
         nodes = sorted(facts[title], key=lambda i: natural(facts[title][i]))
         places = np.full(len(record.nodes), len(nodes))
         places[nodes] = np.arange(len(nodes))
         rows = np.append(-1, np.flatnonzero(np.isin(record["node"], nodes)))
-        latest = rows[np.searchsorted(rows, first + asked.seen) - 1]
-        groups = np.where(latest >= first, places[record["node"][latest]], len(nodes))
+        latest = rows[np.searchsorted(rows, first + seen) - 1]
+        groups = np.where(latest >= first, places[np.append(record["node"], 0)[latest]], len(nodes))
         found.append(Grouping(title, [*(facts[title][i] for i in nodes), NOT_GIVEN], groups))
     return [each for each in found if _is_shared(each, examples.owners)]
 

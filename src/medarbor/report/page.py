@@ -27,7 +27,8 @@ from medarbor.report.views import VIEWS, View
 from medarbor.runs.assessment import FEW_PATIENTS, TOO_ROUGH, Assessment, history
 from medarbor.runs.explain.embeddings import NEIGHBOURS, embeddings_of
 from medarbor.runs.manifest import versions
-from medarbor.runs.trained import NewData, TrainedModel
+from medarbor.runs.new_data import NewData
+from medarbor.runs.trained import TrainedModel
 from medarbor.targets.metrics.names import metric_title
 
 log = logging.getLogger("medarbor")
@@ -94,7 +95,7 @@ def _gather(
     if attributes:
         attributes.require_some_of(data.cohort.patient_ids.tolist())
     view = VIEWS[data.schema.task.target_type.name](data.schema)
-    return Evidence.gather(predictors, data, scoring, view.observe), view
+    return Evidence.gather(predictors, data, scoring, view.observer), view
 
 
 def _write(

@@ -1,9 +1,9 @@
 """A trained model's metrics on some patients, beside those of the baselines."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,25 +13,26 @@ from medarbor.errors import MedarborError, option
 from medarbor.features.cohort import Cohort
 from medarbor.features.examples import Examples
 from medarbor.features.free_text import MIN_PATIENTS
-from medarbor.features.ragged import Flags, Floats
+from medarbor.features.ragged import Flags
 from medarbor.features.record import UNIT
 from medarbor.options import Averaging, Scoring
 from medarbor.runs.differences import Differences, OtherUnit
 from medarbor.runs.label_rates import label_rates
 from medarbor.runs.local_baselines import local_baselines
 from medarbor.runs.manifest import Manifest
-from medarbor.runs.trained import NewData, TrainedModel
+from medarbor.runs.measuring import Measuring, without_inputs
+from medarbor.runs.new_data import NewData, steps_between
+from medarbor.runs.trained import TrainedModel
 from medarbor.runs.verdict import Verdict, judge
 from medarbor.study.attrition import Step
-from medarbor.targets.base import Result
+from medarbor.targets.base import Observer, Result
 from medarbor.targets.metrics.names import at_span
+from medarbor.tasks.base import Asked
 from medarbor.tasks.schema import Schema
 from medarbor.training.splits import TEST
 
 log = logging.getLogger("medarbor")
 
-Observer = Callable[[str, Examples, Floats, Flags], None]
-"""Shown each scored chunk: the model's name, the examples, the probabilities and the recommended sets."""
 FEW_PATIENTS = 100
 TOO_ROUGH = f"With fewer than {FEW_PATIENTS} patients, these figures are too rough to judge a model by."
 _FLATTERED = "The model learnt from some of the scored patients, which flatters it."
@@ -51,6 +52,7 @@ class Assessment:
     cohort: Cohort
     """The patients that `examples` points into, in canonical codes."""
     examples: Examples
+    """They need not have the visits' codes, so no model can be scored on them."""
     differences: Differences
     trained_on: float | None
     """The share of scored patients whom the model learnt from, or None if the run cannot tell."""
@@ -71,6 +73,8 @@ class Assessment:
     """How many patients are left out only because the run learnt from them."""
     limits: Sequence[str] = ()
     """What the study's answers cannot show."""
+    observed: dict[str, Observer] = field(default_factory=dict)
+    """For a report: what was kept of the answers behind each result."""
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -146,14 +150,12 @@ def patients_to_score(trained: TrainedModel, data: NewData, *, include_trained: 
     origin, overlap = trained.manifest.provenance, data.overlap
     cohort, left_out = data.cohort, []
 
-    def keep(wanted: Iterable[bool], cause: str) -> int:
+    def keep(wanted: Flags, cause: str) -> int:
         nonlocal cohort
-        kept = np.fromiter(wanted, bool)
-        lost = cohort.questions.lengths[~kept]
-        if lost.any():
-            left_out.append(Step(cause=cause, questions=lost.sum(), patients=int(np.count_nonzero(lost))))
-        cohort = cohort.where(kept)
-        return int(np.count_nonzero(lost))
+        steps = steps_between(cohort, kept := cohort.where(wanted), cause)
+        cohort = kept
+        left_out.extend(steps)
+        return sum(step.patients for step in steps)
 
     keep(cohort.has_visits(origin.min_visits), f"fewer than {origin.min_visits} visits")
     others, whom = "training and validation patients", "all patients"
@@ -161,15 +163,12 @@ def patients_to_score(trained: TrainedModel, data: NewData, *, include_trained: 
         keep(cohort.splits == TEST, others if overlap.is_own_data else "not marked as test")
         whom = "the data's test patients"
     elif overlap.parts and TEST in overlap.parts.values() and not include_trained:
-        keep((overlap.parts.get(patient) == TEST for patient in cohort.patient_ids), others)
+        keep(cohort.among({patient for patient, part in overlap.parts.items() if part == TEST}), others)
         cohort, whom = (
             cohort.take(np.argsort(cohort.signatures, kind="stable")),
             "the run's own test patients",
         )
-    learnt = 0
-    if not include_trained:
-        strangers = (patient not in overlap.learnt_from for patient in cohort.patient_ids)
-        learnt = keep(strangers, "the run learnt from them")
+    learnt = 0 if include_trained else keep(~cohort.among(overlap.learnt_from), "the run learnt from them")
     if learnt:
         whom = f"{whom.removeprefix('all ')} whom the run never learnt from"
         if not cohort.questions.lengths.any():
@@ -183,35 +182,34 @@ def patients_to_score(trained: TrainedModel, data: NewData, *, include_trained: 
     return Scored(cohort.recode(data.schema.task.canonical), whom, left_out, learnt)
 
 
-def questions_to_score(schema: Schema, cohort: Cohort, averaging: Averaging, whom: str) -> Examples:
+def questions_to_score(
+    schema: Schema, cohort: Cohort, averaging: Averaging, whom: str
+) -> tuple[Asked, Examples]:
     """The usual questions, or first visits where there are no others."""
-    examples = schema.examples(cohort, "all" if averaging.first_visits else "later")
-    if not len(examples):
-        if not len(examples := schema.examples(cohort, "all")):
-            raise MedarborError(schema.task.nothing_to_ask(whom))
-        log.warning("None of %s has a second visit to score, so first visits are scored.", whom)
-    return examples
+    asked: Asked = "all" if averaging.first_visits else "later"
+    if len(examples := schema.examples(cohort, asked)):
+        return asked, examples
+    if not len(examples := schema.examples(cohort, "all")):
+        raise MedarborError(schema.task.nothing_to_ask(whom))
+    log.warning("None of %s has a second visit to score, so first visits are scored.", whom)
+    return "all", examples
 
 
 def assess(
-    trained: TrainedModel, data: NewData, scoring: Scoring, observe: Observer | None = None
+    trained: TrainedModel, data: NewData, scoring: Scoring, new_observer: Callable[[], Observer] = Observer
 ) -> Assessment:
-    schema = data.schema
+    schema, manifest = data.schema, trained.manifest
     cohort, whom, left_out, learnt = patients_to_score(trained, data, include_trained=scoring.include_trained)
-    target_type = schema.task.target_type
+    target_type, for_answers = schema.task.target_type, without_inputs(schema)
     schema.task.check(scoring)
-    examples = questions_to_score(schema, cohort, scoring, f"{whom} in {data.events.name}")
-    origin, scored = trained.manifest.provenance, cohort.take(examples.patients)
+    asked, examples = questions_to_score(for_answers, cohort, scoring, f"{whom} in {data.events.name}")
+    origin, scored = manifest.provenance, cohort.take(examples.patients)
     other_data = not data.overlap.is_own_data
-    models = {name: (model, trained.manifest.calibrators[name]) for name, model in trained.models.items()}
-    local, counted_on = local_baselines(schema, data.cohort, cohort) if other_data else ({}, "")
-    results = {
-        name: target_type.measure(
-            schema, calibrator, model.score_chunks(examples), scoring, observe and partial(observe, name)
-        )
-        for name, (model, calibrator) in (models | local).items()
-    }
-    flattered = float(np.mean([patient in data.overlap.learnt_from for patient in scored.patient_ids]))
+    models = {name: (model, manifest.calibrators[name]) for name, model in trained.models.items()}
+    local, counted_on = local_baselines(for_answers, data.cohort, cohort) if other_data else ({}, "")
+    measuring = Measuring(schema, models | local, manifest.relies_on, asked, scoring, new_observer)
+    results, observed, tally = measuring.over(cohort, examples)
+    flattered = float(scored.among(data.overlap.learnt_from).mean())
     can_tell = trained.knows_its_patients or (data.overlap.parts is not None and not origin.started_from)
     share = flattered if can_tell else flattered or None
     cautions = [
@@ -225,8 +223,7 @@ def assess(
         cautions.append("No scored patient has an age. If the model was trained with ages, it will do worse.")
     for caution in filter(None, cautions):
         log.warning(caution)
-    rates = label_rates(schema, trained.manifest, scored, examples)
-    differences = Differences(schema, trained.manifest, trained.tally(scored), rates)
+    differences = Differences(schema, manifest, tally, label_rates(schema, manifest, scored, examples))
     differences.warn()
 
     def may_name(test: OtherUnit) -> bool:
@@ -253,6 +250,7 @@ def assess(
         left_out,
         learnt,
         data.cautions,
+        observed,
     )
 
 

@@ -1,6 +1,7 @@
 """Which of a data set's patients a run has met: in which part of its split, or anywhere in its learning."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 
 import numpy as np
@@ -13,6 +14,8 @@ from medarbor.runs.manifest import Provenance
 from medarbor.runs.recognition import recognised
 from medarbor.tasks.base import Task
 from medarbor.training.splits import TRAIN, VALIDATION
+from medarbor.training.training_set import SourcePatients
+from medarbor.workers import side_by_side
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,18 @@ class OwnPatients:
     earlier: format_2.TrainedOn | None = None
     """What a run of format 2 kept, where this is one or came from one."""
 
-    def overlap(self, origin: Provenance, task: Task, everyone: Cohort, rows_read: int) -> Overlap:
+    def overlap(
+        self, origin: Provenance, task: Task, everyone: Cohort, source: SourcePatients, rows_read: int
+    ) -> Overlap:
         """`everyone` is in their recorded codes, before any table of splits has left some out."""
-        ids = everyone.patient_ids
-        parts = self._own_parts(origin, task, everyone, rows_read)
+        ids, parts = everyone.patient_ids, None
+        if not len(self.parts):
+            parts = format_2.own_parts(
+                origin, self.earlier, everyone, everyone.recode(task.canonical), rows_read
+            )
+        elif source.fingerprint == origin.unmarked_fingerprint:
+            stored = dict(zip(source.ids, self.parts.tolist(), strict=True))
+            parts = np.array([stored[patient] for patient in ids])
         if parts is not None:
             learnt = np.isin(parts, (TRAIN, VALIDATION))
             if (parts < 0).any():  # pre-training or the run's source may have used them
@@ -58,19 +69,14 @@ class OwnPatients:
         return Overlap(frozenset(compress(ids, learnt)), None, bool(is_refresh))
 
     def learnt_from(self, task: Task, cohort: Cohort) -> Flags:
+        """For each patient of a cohort in their recorded codes."""
+        found = side_by_side(partial(self._learnt_from, task), cohort.pieces())
+        return np.concatenate([np.zeros(0, bool), *found])
+
+    def _learnt_from(self, task: Task, cohort: Cohort) -> Flags:
         found = recognised(self.marks, cohort)
         if self.earlier is None:
             return found
         return found | self.earlier.holds(
             replace(cohort, record=cohort.record.without_tests()).recode(task.canonical)
         )
-
-    def _own_parts(self, origin: Provenance, task: Task, everyone: Cohort, rows_read: int) -> Ints | None:
-        if not len(self.parts):
-            canonical = everyone.recode(task.canonical)
-            return format_2.own_parts(origin, self.earlier, everyone, canonical, rows_read)
-        if everyone.fingerprint(with_split=False) != origin.unmarked_fingerprint:
-            return None
-        parts = np.empty(len(everyone), np.int64)
-        parts[np.argsort(everyone.signatures, kind="stable")] = self.parts
-        return parts

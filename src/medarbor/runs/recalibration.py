@@ -15,7 +15,8 @@ from medarbor.options import CohortOptions
 from medarbor.readers import ReadOptions
 from medarbor.runs.creation import record_origin
 from medarbor.runs.manifest import Adjustment
-from medarbor.runs.trained import NewData, TrainedModel, adjust
+from medarbor.runs.new_data import NewData
+from medarbor.runs.trained import TrainedModel, adjust
 from medarbor.targets.times_to_event import TimesToEvent, require_follow_up
 from medarbor.training.fitting import Fitted, fit_calibrator
 from medarbor.training.loop import MIN_VALIDATION_PATIENTS
@@ -46,9 +47,7 @@ def recalibrate(source: TrainedModel, data: NewData, reading: ReadOptions, seed:
             "fitted to that. Give another site's patients, or only those who came later."
         )
     started, schema = time.process_time(), data.schema
-    cohort = data.cohort.where(
-        np.array([each not in data.overlap.learnt_from for each in data.cohort.patient_ids])
-    )
+    cohort = data.cohort.where(~data.cohort.among(data.overlap.learnt_from))
     if learnt := len(data.cohort) - len(cohort):
         if not len(cohort):
             raise MedarborError(

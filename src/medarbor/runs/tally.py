@@ -51,9 +51,8 @@ class Tally:
             )
 
         unseen = set[str]()
-        for place in np.flatnonzero(np.bincount(record["kind"])).tolist():
-            kind = ROW_KINDS[place]
-            tally.rows[kind] = by_node(np.bincount(record["node"][record["kind"] == place]))
+        for kind, counts in zip(ROW_KINDS, record.tally.sum(2), strict=True):
+            tally.rows[kind] = by_node(counts)
             if kind in inputs:
                 unseen |= set(tally.rows[kind]).difference(inputs[kind].index)
         if unseen:

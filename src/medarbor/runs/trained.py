@@ -1,13 +1,13 @@
 """A trained model with all that it needs to answer for new patients. `Predictor` is its public face."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 import numpy as np
-import polars as pl
 
 from medarbor.errors import MedarborError, option
 from medarbor.events.labs.mapping import LabMap
@@ -17,16 +17,16 @@ from medarbor.features.free_text import is_free_text
 from medarbor.features.record import UNIT
 from medarbor.models.base import Model
 from medarbor.models.ops import like
-from medarbor.options import CohortOptions, ExplainOptions, PredictOptions, QuestionOptions
+from medarbor.options import ExplainOptions, PredictOptions, QuestionOptions
 from medarbor.readers import Events, ReadOptions, Source, read_events
 from medarbor.readers.side_tables.splits import marked_by
 from medarbor.runs.differences import Differences
 from medarbor.runs.explain.reasons import Json, explain_patient
 from medarbor.runs.formats import conventions_of
 from medarbor.runs.manifest import Adjustment, Manifest
-from medarbor.runs.own_patients import NO_OVERLAP, Overlap, OwnPatients
+from medarbor.runs.new_data import NewData, Shards
+from medarbor.runs.own_patients import OwnPatients
 from medarbor.runs.tally import Tally
-from medarbor.study.attrition import Step
 from medarbor.study.definition import Study
 from medarbor.study.spans import Span
 from medarbor.targets.base import Columns
@@ -46,40 +46,6 @@ from medarbor.training.training_set import (
 )
 
 log = logging.getLogger("medarbor")
-
-_TYPES: dict[str, Any] = {
-    "rank": pl.Int64,
-    "score": pl.Float64,
-    "selected": pl.Boolean,
-    "time": pl.Datetime("us"),
-}
-_NOBODY = SourcePatients("", np.zeros(0, object))
-
-
-@dataclass(frozen=True)
-class NewData:
-    """Data as a trained model sees it."""
-
-    events: Events
-    cohort: Cohort
-    """Everyone, in their recorded codes."""
-    schema: Schema
-    """The model's, with the data's own hierarchy and any interactions given with it."""
-    left_out: Sequence[Step]
-    """The questions that the task did not ask, by cause."""
-    study_options: QuestionOptions
-    cautions: Sequence[str] = ()
-    """What the answers cannot show, such as outcomes at other sites."""
-    overlap: Overlap = NO_OVERLAP
-    source_patients: SourcePatients = _NOBODY
-    """These two are found only for scoring and fitting."""
-
-    def with_only(self, kept: Cohort, cause: str) -> "NewData":
-        """Some of its patients, with a step for the others."""
-        before, after = self.cohort.questions.lengths, kept.questions.lengths
-        patients = int(np.count_nonzero(before) - np.count_nonzero(after))
-        step = Step(cause=cause, questions=before.sum() - after.sum(), patients=patients)
-        return replace(self, cohort=kept, left_out=[*self.left_out, step] if patients else self.left_out)
 
 
 def adjust(model: Model, adjustment: Adjustment | None) -> None:
@@ -158,14 +124,14 @@ class TrainedModel:
         hours = given.drug_hours or self.manifest.provenance.drug_hours
         return replace(given, drug_hours=hours, record=task.record, drug_level=task.drug_level)
 
-    def read(
+    def shards(
         self,
         source: Source,
         reading: ReadOptions,
         study_options: QuestionOptions,
         purpose: Purpose,
         interactions: Path | None = None,
-    ) -> NewData:
+    ) -> Shards:
         reading = self.reading(reading)
         self.task.check(study_options, PredictOptions(interactions=interactions))
         pairs = read_pairs(interactions, reading)
@@ -176,28 +142,40 @@ class TrainedModel:
         origin = self.manifest.provenance
         if purpose == "evaluate" and origin.max_rows and events.ledger.read == origin.rows["read"]:
             events = within_rows(events, origin.max_rows)  # the sample that the run was split in
-        elif purpose == "train":
-            events = within_rows(events, CohortOptions.max_rows)
-        data = self.view(events, study_options, purpose)
-        if purpose != "predict":
-            overlap = self.own_patients.overlap(origin, self.task, data.cohort, events.ledger.read)
-            data = replace(data, overlap=overlap, source_patients=SourcePatients.of(data.cohort))
-        if study_options.split is not None:
-            data = data.with_only(
-                marked_by(study_options.split, data.cohort, reading), "not in the table of splits"
-            )
-        return replace(data, schema=replace(data.schema, interactions=pairs)) if interactions else data
+        shards = self.view(events, study_options, purpose)
+        if purpose == "predict" and study_options.split is not None:
+            shards = shards.listed_in(study_options.split, reading)
+        return replace(shards, schema=replace(shards.schema, interactions=pairs)) if interactions else shards
 
-    def view(self, events: Events, study_options: QuestionOptions, purpose: Purpose) -> NewData:
+    def view(self, events: Events, study_options: QuestionOptions, purpose: Purpose) -> Shards:
+        """For events that have been read already."""
         schema = replace(self.model.schema, asked_spans=self._spans_asked(study_options, purpose))
         if events.ontology:
             schema = replace(schema, hierarchy=combine(schema.hierarchy, events.ontology, override=True))
         events = self.conventions.events(events)
-        cohort, left_out, cautions = self.task.build_cohort(
-            events.with_ontology(schema.hierarchy), study_options, purpose
+        builder = self.task.cohort_builder(events.with_ontology(schema.hierarchy), study_options, purpose)
+        as_read = partial(self.conventions.cohort, events=events.with_shards([]))
+        return Shards(events, schema, study_options, builder, as_read)
+
+    def read(
+        self,
+        source: Source,
+        reading: ReadOptions,
+        study_options: QuestionOptions,
+        purpose: Literal["train", "evaluate"],
+        interactions: Path | None = None,
+    ) -> NewData:
+        """Everyone with their answers. Whom to score or fit on can be told only from all of them."""
+        data = self.shards(source, reading, study_options, purpose, interactions).joined(Cohort.pinned)
+        everyone, rows_read = SourcePatients.of(data.cohort), data.events.ledger.read
+        overlap = self.own_patients.overlap(
+            self.manifest.provenance, self.task, data.cohort, everyone, rows_read
         )
-        cohort = self.conventions.cohort(cohort, events)
-        return NewData(events, cohort, schema, left_out, study_options, cautions)
+        data = replace(data, overlap=overlap, source_patients=everyone)
+        if study_options.split is None:
+            return data
+        listed = marked_by(study_options.split, data.cohort, self.reading(reading))
+        return data.with_only(listed, "not in the table of splits")
 
     def _spans_asked(self, study_options: QuestionOptions, purpose: Purpose) -> tuple[Span, ...]:
         """Any up to the run's longest. An outcome may still be scored at another, with a warning."""
@@ -219,50 +197,30 @@ class TrainedModel:
     def columns(
         self, schema: Schema, cohort: Cohort, examples: Examples, wanted: PredictOptions
     ) -> Iterator[Columns]:
-        """The answers as plain lists, which cost far less than a frame where there are few patients."""
+        """The answers as arrays, which cost far less than a frame where there are few patients."""
         self.task.check(wanted)
         for chunk, scores in self.model.score_chunks(examples):
             yield self.task.target_type.columns(schema, self.calibrator, cohort, chunk, scores, wanted)
 
-    def frames(
-        self, schema: Schema, cohort: Cohort, examples: Examples, wanted: PredictOptions
-    ) -> Iterator[pl.DataFrame]:
-        """The answers, a few hundred patients a frame."""
-        for columns in self.columns(schema, cohort, examples, wanted):
-            yield pl.DataFrame(
-                [pl.Series(name, c, _TYPES.get(name, pl.String)) for name, c in columns.items()]
-            )
-
-    def predict(self, schema: Schema, cohort: Cohort, wanted: PredictOptions) -> Iterator[pl.DataFrame]:
-        """Answer the questions to act on, for a cohort in its recorded codes."""
-        cohort = self.canonical(schema, cohort)
-        return self.frames(schema, cohort, schema.examples(cohort, "latest"), wanted)
-
     def explain(
-        self, data: NewData, patient: str | int | None, wanted: ExplainOptions
+        self, shards: Shards, patient: str | int | None, wanted: ExplainOptions
     ) -> tuple[str, list[Json]]:
-        cohort, source = data.cohort, data.events.name
-        if patient is not None:
-            cohort = cohort.take(np.flatnonzero(cohort.patient_ids == str(patient).strip()))
-        if not len(cohort):
+        cohort = shards.joined().cohort if patient is None else shards.patient(str(patient).strip())
+        if not cohort:
             raise MedarborError(
-                f"There is no patient {str(patient)!r} with a usable code in {source}. Give the patient as "
-                "the patient_id column of `medarbor predict` writes it."
+                f"There is no patient {str(patient)!r} with a usable code in {shards.events.name}. Give the "
+                "patient as the patient_id column of `medarbor predict` writes it."
             )
         if len(cohort) > 1:
             raise MedarborError(
-                f"There are {len(cohort):,} patients in {source}. Name one with {option('patient')} ID."
+                f"There are {len(cohort):,} patients in {shards.events.name}. Name one with "
+                f"{option('patient')} ID."
             )
-        cohort = self.canonical(data.schema, cohort)
+        cohort = cohort.recode(self.task.canonical)
+        Differences(shards.schema, self.manifest, self.tally(cohort)).warn()
         return cohort.patient_ids[0], explain_patient(
-            self.model, self.calibrator, data.schema, cohort, wanted
+            self.model, self.calibrator, shards.schema, cohort, wanted
         )
-
-    def canonical(self, schema: Schema, cohort: Cohort) -> Cohort:
-        """A cohort in the run's codes, with warnings of how it differs from training."""
-        cohort = cohort.recode(schema.task.canonical)
-        Differences(schema, self.manifest, self.tally(cohort)).warn()
-        return cohort
 
     def tally(self, cohort: Cohort) -> Tally:
         return Tally.of(self.model.schema, cohort, self.manifest.relies_on)

@@ -24,7 +24,7 @@ from medarbor.options import ExplainOptions, PredictOptions, QuestionOptions
 from medarbor.readers import ReadOptions
 from medarbor.runs.differences import Differences
 from medarbor.runs.explain.reasons import explain_patient
-from medarbor.runs.trained import NewData
+from medarbor.runs.new_data import NewData
 from medarbor.serve import messages
 from medarbor.serve.drugs import Pairs, as_classes, lacking_routes
 from medarbor.serve.inputs import Inputs
@@ -117,7 +117,7 @@ class Served:
 
     def _view(self, events: Events, study_options: QuestionOptions) -> NewData:
         events = replace(events, calendar="real")  # one patient's dates cannot show that they were shifted
-        return self._trained.view(events, study_options, "predict")
+        return self._trained.view(events, study_options, "predict").joined()
 
     def _with_other_moment(
         self, error: MedarborError, events: Events, study_options: QuestionOptions
@@ -145,7 +145,9 @@ class Served:
         cohort, examples = self._examples(question)
         [columns] = self._trained.columns(question.schema, cohort, examples, wanted)
         columns = {
-            name: cells for name, cells in columns.items() if name not in ("patient_id", "visit_id", "time")
+            name: cells.tolist()
+            for name, cells in columns.items()
+            if name not in ("patient_id", "visit_id", "time")
         }
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         if self.task.label_kind:

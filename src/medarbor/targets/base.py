@@ -1,7 +1,9 @@
 """What every kind of answer has: its loss, its calibration, its metrics and its rows in `predict`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
+
+from numpy.typing import NDArray
 
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Flags, Floats, Ints, Ragged
@@ -16,9 +18,17 @@ if TYPE_CHECKING:
 
 Scored = Iterable[tuple[Examples, Floats]]
 """Chunks of examples, each with its log-odds as questions by labels."""
-Observer = Callable[[Examples, Floats, Flags], None]
-"""Shown each measured chunk: the examples, the probabilities and the recommended sets."""
-Columns = dict[str, list[Any]]
+Columns = dict[str, NDArray[Any]]
+
+
+class Observer:
+    """Keeps what a report needs of one model's answers, beyond their `Result`. This one keeps nothing."""
+
+    def add(self, examples: Examples, probabilities: Floats, selected: Flags) -> None:
+        """Some patients, each with all their questions, and the recommended sets."""
+
+    def merge(self, other: Any) -> None:
+        """What another of its kind has kept, of other patients."""
 
 
 class Result:
@@ -131,15 +141,27 @@ class Target:
         """The labels that each question's answer recommends."""
         raise NotImplementedError
 
-    def measure(
+    def measure_chunk(
         self,
         schema: "Schema",
         calibrator: Calibrator,
-        scored: Scored,
+        chunk: Examples,
+        scores: Floats,
         scoring: Scoring,
-        observe: Observer | None,
-    ) -> Result:
+        observer: Observer,
+    ) -> Any:
+        """What `result` needs of some patients. It is far smaller than their scores for all labels."""
         raise NotImplementedError
+
+    def result(
+        self, schema: "Schema", calibrator: Calibrator, chunks: Sequence[Any], scoring: Scoring
+    ) -> Result:
+        """The measured chunks as one, in whatever order their patients came."""
+        raise NotImplementedError
+
+    def measure(self, schema: "Schema", calibrator: Calibrator, scored: Scored, scoring: Scoring) -> Result:
+        chunks = [self.measure_chunk(schema, calibrator, *each, scoring, Observer()) for each in scored]
+        return self.result(schema, calibrator, chunks, scoring)
 
     def caution(self, examples: Examples) -> str | None:
         """What a reader of the metrics must know about these questions, if anything."""
@@ -154,5 +176,5 @@ class Target:
         scores: Floats,
         wanted: PredictOptions,
     ) -> Columns:
-        """The rows that `predict` gives, as plain lists, with `time` in microseconds."""
+        """The rows that `predict` gives, as arrays, with `time` in microseconds."""
         raise NotImplementedError

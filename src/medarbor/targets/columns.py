@@ -9,15 +9,18 @@ from medarbor.features.examples import Examples
 from medarbor.features.ragged import Flags, Floats, Ints
 from medarbor.targets.base import Columns
 from medarbor.targets.metrics.calibrator import Calibrator
-from medarbor.targets.metrics.label_sets import ranked
+from medarbor.targets.metrics.label_sets import in_order, ranked
 
 if TYPE_CHECKING:
     from medarbor.tasks.schema import Schema
 
 
-def ranked_cells(scores: Floats, shown: Flags) -> tuple[Ints, Ints, Ints]:
-    """The row, label and rank of each shown cell, best first. Only what may outrank one is sorted."""
+def ranked_cells(scores: Floats, shown: Flags, *, are_best: bool) -> tuple[Ints, Ints, Ints]:
+    """The row, label and rank of each shown cell, best first. Unless those `are_best` in their rows, whatever
+    may outrank one is sorted too."""
     row, label = np.divmod(np.flatnonzero(shown), scores.shape[1])
+    if are_best:
+        return in_order(scores, row, label)
     floors, values = np.full(len(scores), np.inf, scores.dtype), scores[row, label]
     np.minimum.at(floors, row, np.where(values > -np.inf, values, np.inf))
     row, label, rank = ranked(scores, floors)
@@ -39,23 +42,23 @@ def label_columns(
     its label starts or stops."""
     labels = schema.labels
     row, label, rank = listed
-    systems, codes, names = labels.spelt[:, label].tolist()
+    systems, codes, names = labels.spelt[:, label]
     columns: Columns = {
-        "patient_id": cohort.patient_ids[examples.patients[examples.owners[row]]].tolist(),
-        "rank": rank.tolist(),
+        "patient_id": cohort.patient_ids[examples.patients[examples.owners[row]]],
+        "rank": rank,
         "system": systems,
         "code": codes,
         "name": names,
-        "score": calibrator.probabilities(examples.batch, scores[row, label], row).tolist(),
-        "selected": selected[row, label].tolist(),
+        "score": calibrator.probabilities(examples.batch, scores[row, label], row),
+        "selected": selected[row, label],
     }
     if previous is not None:
         words = np.array([None, "stopped", "started", "continued"])
-        columns["status"] = words[2 * selected[row, label] + previous[row, label]].tolist()
+        columns["status"] = words[2 * selected[row, label] + previous[row, label]]
     if schema.interactions:
-        columns["interacts_with"] = _partners(schema, selected, row, label)
-    columns["visit_id"] = [None if i < 0 else cohort.visit_ids[i] for i in examples.visits[row].tolist()]
-    return columns | {"time": examples.times[row].tolist()}
+        columns["interacts_with"] = np.array(_partners(schema, selected, row, label), object)
+    visit_ids = np.array([None if i < 0 else cohort.visit_ids[i] for i in examples.visits.tolist()], object)
+    return columns | {"visit_id": visit_ids[row], "time": examples.times[row]}
 
 
 def _partners(schema: "Schema", selected: Flags, rows: Ints, labels: Ints) -> list[str | None]:

@@ -1,5 +1,6 @@
 """Answers that are sets of labels: all above a threshold, as for drugs, or the best few of a ranking."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
@@ -26,6 +27,7 @@ _MANY_UNSEEN = 0.1
 _WELL_CALIBRATED = 0.1
 Ratios = dict[str, tuple[Floats | Ints, Floats | Ints]]
 """For each metric, what each visit adds to its numerator and to its denominator."""
+Measured = tuple[MetricSums, Reliability]
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class LabelResult(Result):
         if "calibration_error" not in self.metrics or not recorded:
             return None
         off = np.abs(bins.predicted - bins.observed).sum() / recorded
-        variances = (bins.predicted * (1 - bins.predicted / bins.count.clip(1))).clip(0)
+        variances = (bins.predicted * (1 - bins.predicted / bins.cells.clip(1))).clip(0)
         chance = 2 * np.sqrt(variances).sum() / recorded
         finding = (
             f"they add up to {expected / visits:.1f} codes a visit where {recorded / visits:.1f} known codes "
@@ -134,9 +136,8 @@ class Labels(Target):
         )
         if wanted.stopped and previous is not None:
             shown = shown | previous
-        return label_columns(
-            schema, calibrator, cohort, examples, scores, selected, ranked_cells(scores, shown), previous
-        )
+        listed = ranked_cells(scores, shown, are_best=not (wanted.stopped or wanted.interaction_penalty))
+        return label_columns(schema, calibrator, cohort, examples, scores, selected, listed, previous)
 
     def caution(self, examples: Examples) -> str | None:
         unseen = int(examples.unseen.sum())
@@ -145,47 +146,48 @@ class Labels(Target):
             return None
         return f"{share:.0%} of the codes to predict were unseen in training. {self._fate_of_unseen}."
 
-    def measure(
+    def measure_chunk(
         self,
         schema: "Schema",
         calibrator: Calibrator,
-        scored: Scored,
+        chunk: Examples,
+        scores: Floats,
         scoring: Scoring,
-        observe: Observer | None,
-    ) -> LabelResult:
-        """Chunk by chunk, so that nothing holds all visits by all labels."""
+        observer: Observer,
+    ) -> Measured:
         wanted, size = PredictOptions(interaction_penalty=scoring.interaction_penalty), schema.labels.size
-        groups, parts, reliability = quarters(schema.labels.counts), [], Reliability()
-        for chunk, scores in scored:
-            batch, answers, one = chunk.batch, chunk.answers, np.ones(len(scores))
-            probabilities, had = calibrator.probabilities(batch, scores), batch.visits.had(size)
-            selected = self.select(schema, calibrator, chunk, scores, wanted)
-            prefix, ratios = self._ratios(chunk, scores, selected, had)
-            ratios[f"{prefix}_repeated"] = _found(chunk, selected, had[answers.rows, answers.values])
-            for number, name in enumerate(QUARTERS):
-                ratios[f"{prefix}_{name}"] = _found(chunk, selected, groups[answers.values] == number)
-            gains = np.bincount(
-                answers.rows, 2 * probabilities[answers.rows, answers.values] - 1, len(scores)
-            )
-            ratios["brier"] = (np.einsum("ij,ij->i", probabilities, probabilities) - gains) / size, one
-            if scoring.recall:
-                # The promise is about patients, so each patient's visits share one vote.
-                recalled = calibrator.recall_sets(batch, scores, scoring.recall, new_only=False)
-                vote = 1 / chunk.sizes[chunk.owners]
-                reached = set_metrics(recalled, answers.dense(size), chunk.unseen)["recall"]
-                ratios["recall_reached"] = reached * vote, vote
-                ratios["recall_set_size"] = recalled.sum(1), one
-            if schema.interactions:
-                ratios["interaction_rate"] = _interacting(selected, schema.interacts)
-                ratios["recorded_interaction_rate"] = _recorded_interactions(schema, chunk)
-            numerators, denominators = (
-                np.stack(side, 1).astype(np.float32) for side in zip(*ratios.values(), strict=True)
-            )
-            parts.append(MetricSums(tuple(ratios), numerators, denominators, chunk.patients[chunk.owners]))
-            reliability.add(probabilities, (answers.rows, answers.values))
-            if observe:
-                observe(chunk, probabilities, selected)
-        visits = MetricSums.join(parts)
+        batch, answers, one = chunk.batch, chunk.answers, np.ones(len(scores))
+        probabilities, had = calibrator.probabilities(batch, scores), batch.visits.had(size)
+        selected = self.select(schema, calibrator, chunk, scores, wanted)
+        prefix, ratios = self._ratios(chunk, scores, selected, had)
+        ratios[f"{prefix}_repeated"] = _found(chunk, selected, had[answers.rows, answers.values])
+        groups = quarters(schema.labels.counts)[answers.values]
+        for number, name in enumerate(QUARTERS):
+            ratios[f"{prefix}_{name}"] = _found(chunk, selected, groups == number)
+        gains = np.bincount(answers.rows, 2 * probabilities[answers.rows, answers.values] - 1, len(scores))
+        ratios["brier"] = (np.einsum("ij,ij->i", probabilities, probabilities) - gains) / size, one
+        if scoring.recall:
+            # The promise is about patients, so each patient's visits share one vote.
+            recalled = calibrator.recall_sets(batch, scores, scoring.recall, new_only=False)
+            vote = 1 / chunk.sizes[chunk.owners]
+            reached = set_metrics(recalled, answers.dense(size), chunk.unseen)["recall"]
+            ratios["recall_reached"] = reached * vote, vote
+            ratios["recall_set_size"] = recalled.sum(1), one
+        if schema.interactions:
+            ratios["interaction_rate"] = _interacting(selected, schema.interacts)
+            ratios["recorded_interaction_rate"] = _recorded_interactions(schema, chunk)
+        numerators, denominators = (
+            np.stack(side, 1).astype(np.float32) for side in zip(*ratios.values(), strict=True)
+        )
+        observer.add(chunk, probabilities, selected)
+        sums = MetricSums(tuple(ratios), numerators, denominators, chunk.patients[chunk.owners])
+        return sums, Reliability.of(probabilities, (answers.rows, answers.values))
+
+    def result(
+        self, schema: "Schema", calibrator: Calibrator, chunks: Sequence[Measured], scoring: Scoring
+    ) -> LabelResult:
+        sums, reliabilities = zip(*chunks, strict=True)
+        visits, reliability = MetricSums.join(sums), Reliability(*np.sum(reliabilities, axis=0))
         return LabelResult(visits, visits.within_patients() if scoring.per_patient else visits, reliability)
 
 

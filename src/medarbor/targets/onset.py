@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 _TOP = 20
 _HAZARDS = 2000
 """So many quantiles stand for the validation patients' risks in fitting the curve."""
+Measured = tuple[list[ScoredChunk], FollowUp, Ints]
+"""Some questions at each span, their follow-up, and the diagnoses that are scored."""
 
 
 @dataclass(frozen=True)
@@ -159,28 +161,33 @@ class FirstDiagnoses(TimeToEvent):
     ) -> Flags:
         return top(self.offered(examples, scores), _TOP)
 
-    def measure(
+    def measure_chunk(
         self,
         schema: "Schema",
         calibrator: Calibrator,
-        scored: Scored,
+        chunk: Examples,
+        scores: Floats,
         scoring: Scoring,
-        observe: Observer | None,
+        observer: Observer,
+    ) -> Measured:
+        answers, patients, by_span = onsets(chunk), chunk.patients[chunk.owners], []
+        at_risk, diseases = ~answers.had.dense(schema.labels.size), scored_diseases(answers.cases)
+        for span in scored_spans(schema, calibrator):
+            risks = calibrator.risks(scores, span.days)
+            truth, weights = answers.within(span.days, schema.spans.index(span))
+            by_span.append(ScoredChunk.of(risks, truth, at_risk, weights, diseases, patients))
+        observer.add(chunk, risks, self.select(schema, calibrator, chunk, scores, PredictOptions()))
+        return by_span, answers.follow_up, diseases
+
+    def result(
+        self, schema: "Schema", calibrator: Calibrator, chunks: Sequence[Measured], scoring: Scoring
     ) -> OnsetResult:
-        spans, size, follow_ups = scored_spans(schema, calibrator), schema.labels.size, []
-        chunks: dict[Span, list[ScoredChunk]] = {span: [] for span in spans}
-        for chunk, scores in scored:
-            answers, patients = onsets(chunk), chunk.patients[chunk.owners]
-            at_risk, diseases = ~answers.had.dense(size), scored_diseases(answers.cases)
-            for span in spans:
-                risks = calibrator.risks(scores, span.days)
-                truth, weights = answers.within(span.days, schema.spans.index(span))
-                chunks[span].append(ScoredChunk.of(risks, truth, at_risk, weights, diseases, patients))
-            follow_ups.append(answers.follow_up)
-            if observe:
-                observe(chunk, risks, self.select(schema, calibrator, chunk, scores, PredictOptions()))
+        spans, (scored, follow_ups, diseases) = scored_spans(schema, calibrator), zip(*chunks, strict=True)
         require_follow_up(FollowUp.join(follow_ups), spans, scoring=True)
-        by_span = {str(span): DiseaseRisks.join(diseases, chunks[span]) for span in spans}
+        by_span = {
+            str(span): DiseaseRisks.join(diseases[0], [chunk[place] for chunk in scored])
+            for place, span in enumerate(spans)
+        }
         return OnsetResult(by_span[str(spans[-1])], by_span)
 
     def caution(self, examples: Examples) -> str | None:
@@ -205,7 +212,7 @@ class FirstDiagnoses(TimeToEvent):
         scores = self.offered(examples, scores)
         selected = top(scores, _TOP)
         shown = top(scores, wanted.top) if wanted.top else selected
-        listed = ranked_cells(scores, shown)
+        listed = ranked_cells(scores, shown, are_best=True)
         columns = label_columns(schema, calibrator, cohort, examples, scores, selected, listed)
         return for_each_span(columns, schema, calibrator, scores[listed[0], listed[1], None])
 

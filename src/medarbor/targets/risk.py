@@ -32,6 +32,8 @@ _IDEALS = {
     "calibration_slope": (1, "too extreme", "too close to the mean"),
 }
 _THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
+Measured = tuple[Floats, FollowUp, Ints]
+"""For each question: its risk by each span, its follow-up and its patient."""
 
 
 @dataclass(frozen=True)
@@ -175,9 +177,9 @@ def for_each_span(columns: Columns, schema: "Schema", calibrator: Calibrator, sc
     longer: Columns = {}
     for name, values in columns.items():
         if name == "score":
-            longer["within"] = [str(span) for span in schema.spans] * len(values)
-        longer[name] = [value for value in values for _ in schema.spans]
-    return longer | {"score": risks.ravel().tolist()}
+            longer["within"] = np.tile(np.array([str(span) for span in schema.spans], object), len(values))
+        longer[name] = values.repeat(len(schema.spans))
+    return longer | {"score": risks.ravel()}
 
 
 class Risk(TimeToEvent):
@@ -214,26 +216,26 @@ class Risk(TimeToEvent):
         """A risk is given whatever its size. The threshold for acting on it is the user's to choose."""
         return np.ones((len(scores), 1), bool)
 
-    def measure(
+    def measure_chunk(
         self,
         schema: "Schema",
         calibrator: Calibrator,
-        scored: Scored,
+        chunk: Examples,
+        scores: Floats,
         scoring: Scoring,
-        observe: Observer | None,
+        observer: Observer,
+    ) -> Measured:
+        ends = [span.days for span in scored_spans(schema, calibrator)]
+        risks = np.hstack([calibrator.risks(scores, days) for days in ends] or [calibrator.risks(scores)])
+        return risks, outcomes(chunk).follow_up, chunk.patients[chunk.owners]
+
+    def result(
+        self, schema: "Schema", calibrator: Calibrator, chunks: Sequence[Measured], scoring: Scoring
     ) -> RiskResult:
-        spans, parts = scored_spans(schema, calibrator), []
-        for chunk, scores in scored:
-            risks = np.hstack(
-                [calibrator.risks(scores, span.days) for span in spans] or [calibrator.risks(scores)]
-            )
-            parts.append((risks, outcomes(chunk).follow_up, chunk.patients[chunk.owners]))
-            if observe:
-                observe(chunk, risks[:, -1:], np.ones((len(risks), 1), bool))
-        all_risks, follow_ups, patients = zip(*parts, strict=True)
-        return measure_risks(
-            np.concatenate(all_risks), spans, FollowUp.join(follow_ups), np.concatenate(patients)
-        )
+        risks, follow_ups, places = zip(*chunks, strict=True)
+        order = np.argsort(patients := np.concatenate(places), kind="stable")
+        follow_up, spans = FollowUp.join(follow_ups).take(order), scored_spans(schema, calibrator)
+        return measure_risks(np.concatenate(risks)[order], spans, follow_up, patients[order])
 
     def caution(self, examples: Examples) -> str | None:
         cases, questions = len(examples.answers.values), len(examples.answers)
@@ -257,9 +259,9 @@ class Risk(TimeToEvent):
         wanted: PredictOptions,
     ) -> Columns:
         columns: Columns = {
-            "patient_id": cohort.patient_ids[examples.patients[examples.owners]].tolist(),
-            "time": examples.times.tolist(),
-            "score": calibrator.risks(scores)[:, 0].tolist(),
+            "patient_id": cohort.patient_ids[examples.patients[examples.owners]],
+            "time": examples.times,
+            "score": calibrator.risks(scores)[:, 0],
         }
         return for_each_span(columns, schema, calibrator, scores)
 

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from medarbor.features.examples import Examples
-from medarbor.features.ragged import Flags, Floats
+from medarbor.features.ragged import Flags
 from medarbor.report.charts import Chart
 from medarbor.report.disclosure import Disclosure
 from medarbor.report.evidence import Evidence
 from medarbor.report.groups import Grouping
 from medarbor.report.table import Estimate, ReportTable, Term, estimate_of, term
+from medarbor.targets.base import Observer
 from medarbor.tasks.schema import Schema
 
 
@@ -21,8 +22,9 @@ class View:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
 
-    def observe(self, name: str, examples: Examples, probabilities: Floats, selected: Flags) -> None:
-        """Add some patients, each with all their questions, to the named result, if it cannot keep them."""
+    def observer(self) -> Observer:
+        """For one model and some patients: it keeps what the view needs and the result does not have."""
+        return Observer()
 
     def outcomes(self, examples: Examples) -> Flags | None:
         """For each question, whether the outcome followed, where there is one outcome."""

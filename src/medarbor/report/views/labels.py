@@ -1,6 +1,5 @@
 """Answers that are sets of codes: results by kind of code, by group of patients, and for each class."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,17 +15,16 @@ from medarbor.report.evidence import Evidence
 from medarbor.report.groups import Grouping, group_table, large_groups, listed_labels
 from medarbor.report.table import Estimate, ReportTable, estimate, percent
 from medarbor.report.views.base import View
-from medarbor.targets.base import Result
+from medarbor.targets.base import Observer, Result
 from medarbor.targets.labels import LabelResult
 from medarbor.targets.metrics.label_sets import QUARTERS
 from medarbor.targets.metrics.names import metric_title
-from medarbor.tasks.schema import Schema
 
 _HISTORY = {0: "none", 1: "1", 2: "2", 3: "3 or 4", 5: "5 to 9", 10: "10 or more"}
 _NOVELTY = ("_new", "_repeated")
 
 
-class Sums:
+class Sums(Observer):
     """One model's counts by label and by probability. Their size does not grow with the visits."""
 
     def __init__(self, labels: int) -> None:
@@ -44,6 +42,13 @@ class Sums:
         self.patients += [np.logical_or.reduceat(cell, starts).sum(0) for cell in cells]
         self.histogram.add(probabilities.ravel(), truth.ravel(), starts * len(self.hits))
 
+    def merge(self, other: "Sums") -> None:
+        self.hits += other.hits
+        self.selected += other.selected
+        self.predicted += other.predicted
+        self.patients += other.patients
+        self.histogram.merge(other.histogram)
+
     def ratios(self, numerators: Floats, denominators: Floats | Ints) -> list[str]:
         """A ratio of these counts for each label. Any of them would tell the label's small cells."""
         small = is_small(self.patients).any(axis=0)
@@ -56,12 +61,8 @@ class Sums:
 class LabelView(View):
     template = "labels.html"
 
-    def __init__(self, schema: Schema) -> None:
-        super().__init__(schema)
-        self.sums: dict[str, Sums] = defaultdict(lambda: Sums(schema.labels.size))
-
-    def observe(self, name: str, examples: Examples, probabilities: Floats, selected: Flags) -> None:
-        self.sums[name].add(examples, probabilities, selected)
+    def observer(self) -> Sums:
+        return Sums(self.schema.labels.size)
 
     def curves(self, evidence: Evidence) -> list[charts.Chart]:
         limits: dict[str, Any] = {"xlim": (0, 1.01), "ylim": (0, 1.01)}
@@ -71,7 +72,7 @@ class LabelView(View):
         precision = charts.panel("Precision and recall", xlabel="recall", ylabel="precision", **limits)
         calibration.plot([0, 1], [0, 1], **charts.GUIDE)
         for name in evidence.compared:
-            histogram, line = self.sums[name].histogram, charts.line(evidence, name)
+            histogram, line = evidence.observed[name].histogram, charts.line(evidence, name)
             calibration.plot(*histogram.calibration().select("predicted", "observed"), **line)
             precision.plot(*histogram.by_threshold().select("sensitivity", "ppv"), **line)
         return [
@@ -148,13 +149,13 @@ class LabelView(View):
         true = np.bincount(answers.values, minlength=labels.size)
         columns = {"recorded": list(map(percent, true / len(answers)))}
         if len(evidence.predictors) == 1:
-            sums = self.sums[next(iter(evidence.predictors))]
+            sums = evidence.observed[next(iter(evidence.predictors))]
             columns["predicted"] = list(map(percent, sums.predicted / len(answers)))
             columns["precision"] = sums.ratios(sums.hits, sums.selected)
             columns["recall"] = sums.ratios(sums.hits, true)
         for name in evidence.compared:
             if name.removeprefix("local ") != "frequency":
-                sums = self.sums[name]
+                sums = evidence.observed[name]
                 columns[f"F1, {name}"] = sums.ratios(2 * sums.hits, sums.selected + true)
         order = np.argsort(-true, kind="stable")
         rows = [

@@ -1,6 +1,5 @@
 """Answers that are a risk for each diagnosis: the curves of all of them together, and each one's AUROC."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
@@ -18,27 +17,43 @@ from medarbor.report.risk_charts import RiskCharts
 from medarbor.report.table import Cell, ReportTable, estimate, percent
 from medarbor.report.thresholds import threshold_table
 from medarbor.report.views.base import View
+from medarbor.targets.base import Observer
 from medarbor.targets.metrics.risk import Risks
 from medarbor.targets.metrics.sums import interval, resampling_weights
 from medarbor.targets.onset import OnsetResult, onsets
-from medarbor.tasks.schema import Schema
 
 MOST_RISKS = 1_000_000
 _BATCHES = 10
 """Of resamples, for a group's interval. Each ranks every disease again."""
 
 
-class Sample:
+class Sample(Observer):
     """A model's risks with their outcomes: all, or a random `share` that is the same for every model."""
 
-    def __init__(self) -> None:
-        self.share, self._parts, self._rng = 1.0, list[Risks](), np.random.default_rng(0)
+    def __init__(self, days: float) -> None:
+        self.days, self.share, self._parts, self._rng = days, 1.0, list[Risks](), np.random.default_rng(0)
 
-    def add(self, part: Risks) -> None:
-        self._parts.append(part.where(self._rng.random(len(part.scores)) < self.share))
+    def add(self, examples: Examples, probabilities: Floats, selected: Flags) -> None:
+        asked = ~onsets(examples).had.dense(probabilities.shape[1])
+        patients = examples.patients[examples.owners].repeat(asked.sum(1))
+        labels, weights = onsets(examples).within(self.days, -1)
+        self.keep(Risks(probabilities[asked], labels[asked], patients, weights[asked]))
+
+    def merge(self, other: "Sample") -> None:
+        for part in other._parts:
+            self.keep(part, other.share)
+
+    def keep(self, part: Risks, its_share: float = 1) -> None:
+        """`its_share` is the share of some risks that the part holds."""
+        while self.share > its_share:
+            self._halve()
+        self._parts.append(part.where(self._rng.random(len(part.scores)) < self.share / its_share))
         while sum(len(each.scores) for each in self._parts) > MOST_RISKS:
-            self.share /= 2
-            self._parts = [each.where(self._rng.random(len(each.scores)) < 0.5) for each in self._parts]
+            self._halve()
+
+    def _halve(self) -> None:
+        self.share /= 2
+        self._parts = [each.where(self._rng.random(len(each.scores)) < 0.5) for each in self._parts]
 
     def risks(self) -> Risks:
         columns = zip(*((it.scores, it.labels, it.patients, it.weights) for it in self._parts), strict=True)
@@ -49,22 +64,15 @@ class Sample:
 class OnsetView(View):
     template = "onset.html"
 
-    def __init__(self, schema: Schema) -> None:
-        super().__init__(schema)
-        self.samples: dict[str, Sample] = defaultdict(Sample)
-
-    def observe(self, name: str, examples: Examples, probabilities: Floats, selected: Flags) -> None:
-        asked = np.isfinite(self.schema.task.target_type.offered(examples, probabilities))
-        patients = examples.patients[examples.owners].repeat(asked.sum(1))
-        labels, weights = onsets(examples).within(self.schema.spans[-1].days, -1)
-        self.samples[name].add(Risks(probabilities[asked], labels[asked], patients, weights[asked]))
+    def observer(self) -> Sample:
+        return Sample(self.schema.spans[-1].days)
 
     def hides_rate(self, evidence: Evidence) -> bool:
         examples = evidence.examples
         return bool(is_small(len(np.unique(examples.owners[examples.answers.rows]))))
 
     def curves(self, evidence: Evidence) -> list[Chart]:
-        pooled = {name: self.samples[name].risks() for name in evidence.compared}
+        pooled = {name: evidence.observed[name].risks() for name in evidence.compared}
         return [] if self.hides_rate(evidence) else RiskCharts(evidence, pooled, pooled=True).all()
 
     def over_time(self, evidence: Evidence, disclosure: Disclosure) -> list[list[ReportTable | Chart]]:
@@ -83,7 +91,7 @@ class OnsetView(View):
 
     def tables(self, evidence: Evidence, disclosure: Disclosure) -> list[ReportTable]:
         """A threshold flags pairs of a question and a diagnosis, whose counts are an account of their own."""
-        pooled = {name: self.samples[name].risks() for name in evidence.models}
+        pooled = {name: evidence.observed[name].risks() for name in evidence.models}
         first = next(iter(pooled.values()))
         pairs = Disclosure(first.patients, first.labels)
         return [threshold_table(name, risks, pairs) for name, risks in pooled.items()]

@@ -86,8 +86,12 @@ class TrainedOn:
 
     def holds(self, cohort: Cohort) -> Flags:
         """For each patient of a cohort in canonical codes, whether the run learnt from them."""
-        hashes, owners = _hashes(as_read(cohort))
-        return np.bincount(owners[np.isin(hashes >> _DROPPED_BITS, self.hashes)], minlength=len(cohort)) > 0
+        found = [np.zeros(0, bool)]
+        for some in cohort.pieces():
+            hashes, owners = _hashes(as_read(some))
+            held = np.isin(hashes >> _DROPPED_BITS, self.hashes)
+            found.append(np.bincount(owners[held], minlength=len(some)) > 0)
+        return np.concatenate(found)
 
     def were_tested(self, cohort: Cohort) -> Flags:
         return np.isin(cohort.signatures >> _DROPPED_BITS, self.tested)

@@ -1,7 +1,6 @@
 """From log-odds to probabilities that mean what they say, and how to tell whether they do."""
 
-from dataclasses import dataclass, field
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -117,15 +116,15 @@ class Calibration(BaseModel):
         return Calibration(knots=tuple(knots), values=tuple(values))
 
 
-@dataclass
-class Reliability:
+class Reliability(NamedTuple):
     """Predicted and observed rates in equal-width bins of probability, over all labels of all visits."""
 
-    count: Floats = field(default_factory=lambda: np.zeros(BINS))
-    predicted: Floats = field(default_factory=lambda: np.zeros(BINS))
-    observed: Floats = field(default_factory=lambda: np.zeros(BINS))
+    cells: Floats
+    predicted: Floats
+    observed: Floats
 
-    def add(self, probabilities: Floats, truth: Flags | tuple[Ints, Ints]) -> None:
+    @staticmethod
+    def of(probabilities: Floats, truth: Flags | tuple[Ints, Ints]) -> "Reliability":
         """`truth` is a table like `probabilities`, or the rows and columns of its true cells."""
 
         def bins(some: Floats) -> Ints:
@@ -133,13 +132,12 @@ class Reliability:
 
         # Among thousands of labels nearly all fall in the first bin, which is what the others leave over.
         likely = probabilities[probabilities >= 1 / BINS]
-        self.count += np.bincount(bins(likely), minlength=BINS)
-        self.predicted += np.bincount(bins(likely), likely, BINS)
-        self.count[0] += probabilities.size - likely.size
-        self.predicted[0] += probabilities.sum(-1).sum(dtype=float) - likely.sum(dtype=float)
-        self.observed += np.bincount(bins(probabilities[truth]), minlength=BINS)
+        count, predicted = (np.bincount(bins(likely), each, BINS).astype(float) for each in (None, likely))
+        count[0] += probabilities.size - likely.size
+        predicted[0] += probabilities.sum(-1).sum(dtype=float) - likely.sum(dtype=float)
+        return Reliability(count, predicted, np.bincount(bins(probabilities[truth]), minlength=BINS) * 1.0)
 
     @property
     def error(self) -> float:
         """The expected calibration error."""
-        return float(ratio(np.abs(self.predicted - self.observed).sum(), self.count.sum()))
+        return float(ratio(np.abs(self.predicted - self.observed).sum(), self.cells.sum()))

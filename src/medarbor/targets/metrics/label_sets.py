@@ -39,10 +39,10 @@ def ranked(scores: Floats, floors: Floats) -> tuple[Ints, Ints, Ints]:
     """The row, label and rank of each cell that reaches its row's floor, best first. Ties go to the first
     label, and minus infinity has no rank."""
     reaching = scores >= np.maximum(floors, np.finfo(scores.dtype).min)[:, None]
-    return _in_order(scores, *np.divmod(np.flatnonzero(reaching), scores.shape[1]))
+    return in_order(scores, *np.divmod(np.flatnonzero(reaching), scores.shape[1]))
 
 
-def _in_order(scores: Floats, row: Ints, label: Ints) -> tuple[Ints, Ints, Ints]:
+def in_order(scores: Floats, row: Ints, label: Ints) -> tuple[Ints, Ints, Ints]:
     label = label[np.lexsort((label, -scores[row, label], row))]
     return row, label, np.arange(1, len(row) + 1) - np.searchsorted(row, row)
 
@@ -62,7 +62,7 @@ def top(scores: Floats, k: int) -> Flags:
     row, pile = np.nonzero(best >= floors[:, None])
     held = pile[:, None] + piles * np.arange(depth + 1)
     reaching = (scores[row[:, None], held.clip(0, labels - 1)] >= floors[row, None]) & (held < labels)
-    row, label, rank = _in_order(scores, row.repeat(reaching.sum(1)), held[reaching])
+    row, label, rank = in_order(scores, row.repeat(reaching.sum(1)), held[reaching])
     chosen = np.zeros(scores.shape, bool)
     chosen[row[rank <= k], label[rank <= k]] = True
     return chosen

@@ -90,8 +90,8 @@ class DiseaseRisks:
 
     @staticmethod
     def join(diseases: Ints, chunks: Sequence[ScoredChunk]) -> "DiseaseRisks":
-        """The chunks hold their questions patient by patient, in rising order."""
-        whole = ScoredChunk(*map(np.concatenate, zip(*chunks, strict=True)))
+        order = np.argsort(np.concatenate([chunk.patients for chunk in chunks]), kind="stable")
+        whole = ScoredChunk(*(np.concatenate(column)[order] for column in zip(*chunks, strict=True)))
         patients, firsts, owners = np.unique(whole.patients, return_index=True, return_inverse=True)
         columns = zip(whole.scores.T, whole.labels.T, whole.weights.T, whole.at_risk.T, strict=True)
         ranked = [

@@ -22,11 +22,14 @@ class MetricSums:
 
     @staticmethod
     def join(parts: Sequence["MetricSums"]) -> "MetricSums":
+        """In the order of the patients."""
         columns = zip(*((part.numerators, part.denominators, part.patients) for part in parts), strict=True)
         numerators, denominators, patients = map(np.concatenate, columns)
-        return MetricSums(parts[0].names, numerators, denominators, patients)
+        return MetricSums(parts[0].names, numerators, denominators, patients).where(
+            np.argsort(patients, kind="stable")
+        )
 
-    def where(self, keep: Flags) -> "MetricSums":
+    def where(self, keep: Flags | Ints) -> "MetricSums":
         return MetricSums(self.names, self.numerators[keep], self.denominators[keep], self.patients[keep])
 
     def by_patient(self) -> "MetricSums":
