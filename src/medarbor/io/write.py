@@ -4,6 +4,7 @@ import gzip
 import io
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
@@ -21,7 +22,7 @@ _NUMBER = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
 def write_table(frames: Iterable[pl.DataFrame], target: str | os.PathLike[str] | IO[str]) -> None:
     """Write one or more frames with the same columns as Parquet, if the path ends so, or else as CSV."""
     if isinstance(target, str | os.PathLike) and Path(target).suffix.lower() in (".parquet", ".pq"):
-        write_parquet(pl.concat(frames), target)
+        write_row_groups(frames, target)
     else:
         write_csv(frames, target)
 
@@ -38,6 +39,17 @@ def write_parquet(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
     frame.write_parquet(content)
     with replacing(path) as file:
         file.write(content.getbuffer())
+
+
+def write_row_groups(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str]) -> None:
+    """Write frames with the same columns as one Parquet file, each as soon as it is made."""
+    import pyarrow.parquet as pq
+
+    with replacing(path) as file, ExitStack() as stack:
+        writer = None
+        for rows in (frame.to_arrow() for frame in frames):
+            writer = writer or stack.enter_context(pq.ParquetWriter(file, rows.schema, compression="zstd"))
+            writer.write_table(rows)
 
 
 def write_text(text: str, path: str | os.PathLike[str]) -> None:
