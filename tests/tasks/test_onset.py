@@ -47,9 +47,9 @@ def events_of(*rows):
     return read_events(record(*rows), ReadOptions(record="whole"))
 
 
-def answers(purpose):
+def answers(purpose, rows=ROWS, at="2019-12-31"):
     task = Onset(target="onset", study=Study(within="1y"), record="whole")
-    cohort = task.build_cohort(events_of(*ROWS), QuestionOptions(at="2019-12-31"), purpose).cohort
+    cohort = task.build_cohort(events_of(*rows), QuestionOptions(at=at), purpose).cohort
     schema = Schema.build(task, cohort, ())
     examples = schema.examples(cohort, "all")
     found = examples.answers
@@ -66,6 +66,31 @@ def answers(purpose):
 def test_a_patient_counts_while_followed_and_a_bill_from_its_admission():
     expected = {"a": (["E11"], 365), "b": (["N18"], 183), "c": ([], 32), "e": (["N18"], 365), "f": ([], 365)}
     assert answers("train") == answers("evaluate") == expected
+
+
+@pytest.mark.parametrize("at", ["admission", "admission+24h", "discharge"])
+@pytest.mark.parametrize("billed", ["2020-01-01 08:00", "2020-01-05 12:00", ""])
+def test_the_bill_of_a_stay_that_has_begun_is_no_onset(at, billed):
+    rows = (
+        stay("a", "2020-01-01 08:00", "2020-01-05 12:00"),
+        f"a,2020-01-01 08:00,{billed},diagnosis,ICD10CM,E11,,2020-01-09",
+        "a,2,2020-03-01,diagnosis,ICD10CM,E11",
+        "a,2,2020-03-01,diagnosis,ICD10CM,N18",
+        stay("b", "2020-01-01 08:00", "2020-01-05 12:00"),
+        "b,2,2020-03-01,diagnosis,ICD10CM,E11",
+        LATER,
+    )
+    assert answers("evaluate", rows, at) == {"a": (["N18"], 365), "b": (["E11"], 365)}
+
+
+def test_a_diagnosis_that_was_made_during_the_stay_is_an_onset():
+    rows = (
+        stay("a", "2020-01-01 08:00", "2020-01-05 12:00"),
+        "a,2020-01-01 08:00,2020-01-03 09:00,diagnosis,ICD10CM,N17",
+        "a,2020-01-01 08:00,2020-01-01 09:00,diagnosis,ICD10CM,E11",
+        LATER,
+    )
+    assert answers("evaluate", rows, "admission+24h") == {"a": (["N17"], 365)}
 
 
 def onsets(new, had, followed, days=None):

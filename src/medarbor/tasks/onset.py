@@ -14,7 +14,7 @@ from medarbor.events.schema import Kind
 from medarbor.events.table import Events
 from medarbor.features.cohort import Cohort
 from medarbor.features.examples import Examples
-from medarbor.features.ragged import Floats, Ragged, offsets_of, spans
+from medarbor.features.ragged import Floats, Ints, Ragged, offsets_of, spans
 from medarbor.features.record import DAY, Record
 from medarbor.options import CohortOptions, QuestionOptions
 from medarbor.study.definition import Study
@@ -102,8 +102,8 @@ class Onset(AnytimeTask):
         """As places in `names`: what each question's patient has had, and what they go on to get while
         followed, with the days until each of those.
 
-        A diagnosis that is known only some days later, as a bill's is, is moved back by those days. If that
-        would put it before the question, it keeps the time at which it was known.
+        A diagnosis dates from its own time or, as on a bill, from its visit's start. One that came before the
+        question and was known only after it is no onset, and is not asked about: it is among those had.
         """
         questions, index = cohort.questions, {name: i for i, name in enumerate(names)}
         numbers, used = np.zeros(len(cohort.nodes), np.int64), cohort.record.nodes_of(["diagnosis"])
@@ -118,23 +118,24 @@ class Onset(AnytimeTask):
             return record.where(first)
 
         record, owners, now = cohort.record.by_piece(firsts), questions.owners, questions["time"]
-        labels, starts, before = numbers[record["node"]], record.offsets[owners], record.known_by(owners, now)
+        labels = numbers[record["node"]]
 
-        delays = (record["known"] - record["time"]).clip(0) // DAY * DAY
+        dates, began = _dates_of(record, cohort)
         if "dated_when_known" in questions.columns:  # as a stopped training of an earlier release has them
-            delays[:] = 0
+            dates = began = record["known"]
+        delays = (record["known"] - dates).clip(0) // DAY * DAY
         ends = known_by = now
         if "horizon" in questions.columns:
             ends = np.minimum(questions["horizon"], questions["followed_until"])
-            known_by = ends + delays.max(initial=0)
-        coming = record.known_by(owners, known_by) - before
-        past, future = spans(starts, before), spans(starts + before, coming)
+            known_by = ends + delays.max(initial=0) + DAY
+        counts = record.known_by(owners, known_by)
+        rows, asked_at = spans(record.offsets[owners], counts), now.repeat(counts)
 
-        asked_at, known = now.repeat(coming), record["known"][future]
-        came = np.where(record["time"][future] > asked_at, known - delays[future], known)
-        in_time = came <= ends.repeat(coming)
-        new = Ragged(labels[future], offsets_of(coming)).where(in_time)
-        return Ragged(labels[past], offsets_of(before)), new, (came - asked_at)[in_time] / DAY
+        known, diagnoses = record["known"][rows], Ragged(labels[rows], offsets_of(counts))
+        is_had = np.minimum(known, began[rows]) <= asked_at
+        came = known - delays[rows]
+        is_new = ~is_had & (came <= ends.repeat(counts))
+        return diagnoses.where(is_had), diagnoses.where(is_new), (came - asked_at)[is_new].clip(1) / DAY
 
     def _warn_of_two_versions(self, nodes: Sequence[str]) -> None:
         systems = {node.partition(":")[0] for node in nodes}
@@ -143,6 +144,19 @@ class Onset(AnytimeTask):
                 "The data has both ICD-9 and ICD-10, so an old disease under a new code counts as an "
                 f"onset. Train with {option('translate', 'icd10')}, or {option('rollup', 'ccs')}."
             )
+
+
+def _dates_of(diagnoses: Record, cohort: Cohort) -> tuple[Ints, Ints]:
+    """When each diagnosis is taken to have come, and from when a question is too late to foresee it.
+
+    Without a time of its own, those are when its visit began, and when that visit was known.
+    """
+    visits = cohort.record.by_piece(lambda rows: rows.where(rows.is_of(["visit"]) & (rows["visit"] >= 0)))
+    known = np.full(len(cohort.times), np.iinfo(np.int64).max)
+    np.minimum.at(known, cohort.visits_of(visits), visits["known"])
+    own, places = diagnoses["time"], cohort.visits_of(diagnoses)
+    has_time = diagnoses["own_time"]
+    return np.where(has_time, own, cohort.times[places]), np.where(has_time, own, known[places])
 
 
 def _diagnoses(cohort: Cohort) -> list[str]:
