@@ -6,7 +6,7 @@ import pytest
 import medarbor
 from medarbor import cli
 from medarbor.experiments.synthetic import synthetic_events
-from medarbor.io.write import write_events
+from medarbor.io.write import write_table
 from tests.support import small_events, trained
 
 
@@ -23,7 +23,7 @@ def test_every_command_that_writes_takes_overwrite():
 @pytest.mark.parametrize("command", ["predict", "vectors"])
 def test_a_result_replaces_its_own_kind_and_other_files_only_when_told(command, tmp_path, capsys):
     trained("rnn", "diagnosis").save(tmp_path / "run")
-    write_events(small_events(), tmp_path / "events.csv")
+    write_table([small_events()], tmp_path / "events.csv")
     out = tmp_path / "out.csv"
     arguments = [command, tmp_path / "run", tmp_path / "events.csv", "--out", out]
     out.write_text("patient_id,consent\na,yes\n")

@@ -9,7 +9,7 @@ from medarbor.cli import main
 from medarbor.experiments import runs
 from medarbor.experiments.comparison import Comparison, parse_candidates
 from medarbor.experiments.synthetic import synthetic_events
-from medarbor.io.write import write_events
+from medarbor.io.write import write_table
 from medarbor.targets.labels import LabelResult
 from medarbor.targets.metrics.sums import MetricSums
 from tests.support import mark, tiny
@@ -84,7 +84,7 @@ def test_a_few_patients_decide_nothing(tmp_path):
 
 
 def test_the_command_prints_and_writes_its_tables(tmp_path, capsys):
-    write_events(mark(EVENTS, train=3, validation=1), tmp_path / "events.csv")
+    write_table([mark(EVENTS, train=3, validation=1)], tmp_path / "events.csv")
     options = ["--task", "medication", "--models", "repeat", "--seeds", "1", "--jobs", "1"]
     main(["compare", str(tmp_path / "events.csv"), *options, "--out", str(tmp_path / "out")])
     printed = capsys.readouterr()

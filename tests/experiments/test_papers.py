@@ -5,7 +5,7 @@ import pytest
 
 from medarbor.cli import main
 from medarbor.experiments.synthetic import synthetic_events
-from medarbor.io.write import write_events
+from medarbor.io.write import write_table
 from tests.support import tiny
 
 
@@ -21,7 +21,7 @@ def manifests(out):
 
 
 def test_the_hap_paper_has_ten_distinct_rows_for_each_task(tmp_path, capsys):
-    write_events(synthetic_events(30), tmp_path / "events.csv")
+    write_table([synthetic_events(30)], tmp_path / "events.csv")
     reproduce("hap", tmp_path / "events.csv", tmp_path, "hap")
     diagnoses, procedures = (pl.read_csv(tmp_path / f"{task}.csv") for task in ("diagnosis", "procedure"))
     assert diagnoses.height == procedures.height == 12
@@ -35,7 +35,7 @@ def test_the_hap_paper_has_ten_distinct_rows_for_each_task(tmp_path, capsys):
 
 
 def test_the_full_gamenet_row_is_left_out_without_procedures(tmp_path, capsys):
-    write_events(synthetic_events(20).filter(pl.col("kind") != "procedure"), tmp_path / "events.csv")
+    write_table([synthetic_events(20).filter(pl.col("kind") != "procedure")], tmp_path / "events.csv")
     reproduce("gbert", tmp_path / "events.csv", tmp_path, "gbert", "gram")
     rows = pl.read_csv(tmp_path / "medication.csv")["model"].to_list()
     assert len(rows) == 11

@@ -5,7 +5,7 @@ import pytest
 
 from medarbor.errors import MedarborError
 from medarbor.experiments.synthetic import synthetic_events
-from medarbor.io.write import write_csv, write_events
+from medarbor.io.write import write_csv, write_table
 from medarbor.readers import read_events
 
 IDS = [
@@ -34,7 +34,7 @@ def test_only_formulas_are_escaped():
 def test_events_read_back_unchanged(tmp_path, name):
     events = synthetic_events(2).head(len(IDS)).with_columns(patient_id=pl.Series(IDS))
     events = events.with_columns(pl.col("time") + pl.duration(microseconds=1)).sort("patient_id")
-    write_events(events, tmp_path / name)
+    write_table([events], tmp_path / name)
     assert read_events(tmp_path / name).public().equals(events)
 
 

@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 
 from medarbor.errors import MedarborError
 from medarbor.experiments.synthetic import synthetic_events
-from medarbor.io.write import write_events
+from medarbor.io.write import write_table
 from medarbor.readers import ReadOptions, read_events
 
 DRUGS = {"A02B": "Pantoprazole", "B01A": "Warfarin", "C03C": "Furosemide", "N02B": "Acetaminophen"}
@@ -146,11 +146,11 @@ def claims(events, folder):
 
 
 def csv_gz(events, folder):
-    write_events(events, folder / "events.csv.gz")
+    write_table([events], folder / "events.csv.gz")
 
 
 def parquet(events, folder):
-    write_events(events, folder / "events.parquet")
+    write_table([events], folder / "events.parquet")
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import polars as pl
 
 import medarbor
 from medarbor import cli
-from medarbor.io.write import write_events
+from medarbor.io.write import write_table
 from medarbor.models import BY_TARGET_TYPE, MODELS
 from medarbor.options import CohortOptions, QuestionOptions
 from medarbor.readers import ReadOptions
@@ -84,7 +84,7 @@ def printed(*arguments):
 
 def outputs(folder):
     data, pairs, events = folder / "events.csv", folder / "pairs.csv", small_events()
-    write_events(events, data)
+    write_table([events], data)
     pairs.write_text("atc3_a,atc3_b\nB01A,N02B\n")
     yield "read", medarbor.read(data).columns
     yield "inspect --json", keys(json.loads(printed("inspect", data, "--json")))

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from medarbor.errors import MedarborError
 from medarbor.events.schema import ALL_KINDS, CODES_SCHEMA, IS_CODE, KINDS, WHOLE_SCHEMA
 from medarbor.events.summary import inspect_events
-from medarbor.io.write import write_events
+from medarbor.io.write import write_table
 from medarbor.readers import ReadOptions, read_events
 from medarbor.readers.side_tables.hierarchy import read_hierarchy
 from medarbor.readers.side_tables.interactions import read_interactions
@@ -70,7 +70,7 @@ def check(source, folder, options=ReadOptions(), drug_map=None):
     assert min(ledger.to_dict()["visits"].values()) >= 0
     assert json.loads(json.dumps(inspect_events(dataset)))["events"] == dataset.height
     assert all(time.year >= 999 for time in events["time"])
-    write_events(dataset.public(), folder / "out.csv")
+    write_table([dataset.public()], folder / "out.csv")
     return dataset
 
 

@@ -5,37 +5,23 @@ import resource
 import subprocess
 import sys
 import threading
-from functools import cache
 
 import polars as pl
 import pytest
 
 import medarbor
 from medarbor.events import clean, shards
-from medarbor.experiments.synthetic_record import synthetic_record
-from medarbor.io import frames, work_files
+from medarbor.io import work_files
 
 STUDY = {"outcome": "readmission", "at": "discharge", "within": "90d"}
 
 
-@cache
-def record():
-    return synthetic_record(24).sample(fraction=1, shuffle=True, seed=0)
-
-
-@pytest.fixture
-def small_shards(monkeypatch):
-    """About four of them."""
-    monkeypatch.setattr(shards, "SHARD_ROWS", record().height // 4)
-    monkeypatch.setattr(frames, "BATCH_ROWS", record().height // 2)
-
-
-def test_jobs_and_shards_change_no_result(request):
+def test_jobs_and_shards_change_no_result(record, request):
     def results(jobs):
         return (
-            medarbor.read(record(), record="whole", jobs=jobs).rows(),
-            medarbor.inspect(record(), record="whole", jobs=jobs),
-            medarbor.labels(record(), **STUDY, jobs=jobs).rows(),
+            medarbor.read(record, record="whole", jobs=jobs).rows(),
+            medarbor.inspect(record, record="whole", jobs=jobs),
+            medarbor.labels(record, **STUDY, jobs=jobs).rows(),
         )
 
     expected = results(1)
@@ -44,7 +30,7 @@ def test_jobs_and_shards_change_no_result(request):
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
-def test_jobs_is_how_many_shards_are_cleaned_at_once(small_shards, monkeypatch, jobs):
+def test_jobs_is_how_many_shards_are_cleaned_at_once(record, small_shards, monkeypatch, jobs):
     threads, clean_shard = set(), clean.clean_shard
 
     def watched(*arguments):
@@ -52,13 +38,13 @@ def test_jobs_is_how_many_shards_are_cleaned_at_once(small_shards, monkeypatch, 
         return clean_shard(*arguments)
 
     monkeypatch.setattr(clean, "clean_shard", watched)
-    medarbor.read(record(), record="whole", jobs=jobs)
+    medarbor.read(record, record="whole", jobs=jobs)
     assert len(threads) == jobs
     assert (threading.current_thread() in threads) == (jobs == 1)
 
 
-def test_the_first_bad_row_is_reported_whatever_the_jobs(small_shards):
-    rows = record().with_columns(position=pl.format("x{}", pl.int_range(pl.len())))
+def test_the_first_bad_row_is_reported_whatever_the_jobs(record, small_shards):
+    rows = record.with_columns(position=pl.format("x{}", pl.int_range(pl.len())))
     messages = []
     for jobs in (1, 3):
         with pytest.raises(medarbor.MedarborError, match="not a whole number") as caught:
@@ -68,9 +54,9 @@ def test_the_first_bad_row_is_reported_whatever_the_jobs(small_shards):
 
 
 @pytest.mark.parametrize("options", [{"jobs": 0}, {"jobs": 10**6}, {"jobs": "many"}, {"cluster": " "}])
-def test_bad_options(options):
+def test_bad_options(record, options):
     with pytest.raises(medarbor.MedarborError) as caught:
-        medarbor.read(record(), **options)
+        medarbor.read(record, **options)
     assert caught.value.option in options
 
 
@@ -91,9 +77,9 @@ def test_a_large_table_in_no_order_is_unpacked_only_a_few_times(monkeypatch):
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs /proc")  # noqa: PTH112
 @pytest.mark.parametrize("fits", [True, False])
 def test_rows_go_to_disk_only_if_they_must_and_no_kill_can_leave_them(
-    small_shards, monkeypatch, tmp_path, fits
+    record, small_shards, monkeypatch, tmp_path, fits
 ):
-    expected, folder, seen = medarbor.read(record()), tmp_path / "work", []
+    expected, folder, seen = medarbor.read(record), tmp_path / "work", []
     monkeypatch.setattr(work_files, "BYTES_IN_MEMORY", 1 << 30 if fits else 0)
     monkeypatch.setattr(shards, "work_file", lambda: seen.append(work_files.work_file()) or seen[-1])
     clean_shard = clean.clean_shard
@@ -106,26 +92,26 @@ def test_rows_go_to_disk_only_if_they_must_and_no_kill_can_leave_them(
         return clean_shard(*arguments)
 
     monkeypatch.setattr(clean, "clean_shard", watched)
-    assert medarbor.read(record(), work_dir=folder, jobs=1).equals(expected)
+    assert medarbor.read(record, work_dir=folder, jobs=1).equals(expected)
     assert bool(seen) != fits
     assert folder.stat().st_mode & 0o777 == 0o700
 
 
-def test_a_full_disk_is_a_clear_error(small_shards, monkeypatch, tmp_path):
+def test_a_full_disk_is_a_clear_error(record, small_shards, monkeypatch, tmp_path):
     monkeypatch.setattr(work_files, "BYTES_IN_MEMORY", 0)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:
         with pytest.raises(medarbor.MedarborError, match=r"--work-dir.*Free some space"):
-            medarbor.read(record(), work_dir=tmp_path)
+            medarbor.read(record, work_dir=tmp_path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
-def test_a_work_folder_that_cannot_be_made_is_refused_at_once(tmp_path):
+def test_a_work_folder_that_cannot_be_made_is_refused_at_once(record, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(medarbor.MedarborError, match="--work-dir"):
-        medarbor.read(record(), work_dir=tmp_path / "file/work")
+        medarbor.read(record, work_dir=tmp_path / "file/work")
 
 
 def test_one_job_is_one_thread_for_polars_too():

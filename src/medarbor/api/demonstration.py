@@ -10,9 +10,10 @@ from medarbor.api.outputs import is_free
 from medarbor.api.predicting import evaluate, explain, predict
 from medarbor.api.training import train
 from medarbor.errors import MedarborError, option
+from medarbor.events.export import export_events
 from medarbor.experiments.synthetic import synthetic_events
 from medarbor.experiments.synthetic_record import synthetic_record
-from medarbor.io.write import write_csv, write_events
+from medarbor.io.write import write_csv
 from medarbor.options import (
     CohortOptions,
     ExplainOptions,
@@ -21,7 +22,7 @@ from medarbor.options import (
     Scoring,
     TrainingOptions,
 )
-from medarbor.readers import ReadOptions
+from medarbor.readers import ReadOptions, read_events
 from medarbor.runs import storage
 from medarbor.runs.assessment import Assessment
 from medarbor.runs.trained import TrainedModel
@@ -87,7 +88,7 @@ def demo(*, out: Path, patients: int, seed: int, overwrite: bool = False) -> Dem
             option="overwrite",
         )
     events, record = synthetic_events(patients, seed), synthetic_record(patients, seed)
-    write_events(events, files.events)
+    export_events(read_events(events), files.events)
     write_csv([record.drop("split")], files.record)
 
     runs, assessments = {}, {}

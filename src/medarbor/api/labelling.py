@@ -98,4 +98,4 @@ def _write(labels: pl.DataFrame, path: Path) -> None:
             "End the name in .csv."
         )
     meds = labels.select(subject_id=numbers, prediction_time="time", boolean_value=pl.col("label") == 1)
-    write_parquet(meds.sort("subject_id", "prediction_time"), path)
+    write_parquet([meds.sort("subject_id", "prediction_time")], path)

@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,15 +126,33 @@ def rounded_results(rows: pl.DataFrame) -> pl.DataFrame:
     return only(rows, ("result_key", *WRITTEN)).hstack(rounded)
 
 
+class Measured(NamedTuple):
+    """All that a lab map needs to know of a variable."""
+
+    variable: Variable
+    rows: int
+    values: dict[float, int]
+    terms: SourceTerms
+
+
 @dataclass(frozen=True)
 class Labs:
     """What was decided about a source's observations."""
 
     decisions: pl.DataFrame
     """A row for each way in which a result is written, and two for a blood pressure, by their key."""
-    variables: Sequence[Reviewed]
+    measured: Sequence[Measured]
     """The commonest first."""
     lab_map: LabMap
+
+    @cached_property
+    def variables(self) -> list[Reviewed]:
+        """How each variable is read, but for age and sex."""
+        return [
+            Reviewed(it, self.lab_map.read(it, values, terms), rows, sum(values.values()), terms.name)
+            for it, rows, values, terms in self.measured
+            if it.code not in ("age", "sex") or it.system != PATIENT
+        ]
 
     def clean(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Rows from `split_values`, with a clean `system`, `code`, `value` and `unit`.
@@ -246,26 +265,20 @@ def decide(
 
     by_variable = read_results(results, lambda it: lab_map.candidates(it, terms_of(it)))
     rows = {variable: sum(result.count for result in own) for variable, own in by_variable.items()}
-    variables, limits = [], {}
+    measured = []
     for variable in sorted(rows, key=lambda it: (-rows[it], it.node(), it.concept or "")):
         values: Counter[float] = Counter()
         for result in by_variable[variable]:
             values.update(result.values)
-        reading = lab_map.read(variable, values, terms_of(variable))
-        limits[variable] = lab_map.limits(variable, reading, values)
-        variables.append(Reviewed(variable, reading, rows[variable], values.total(), terms_of(variable).name))
+        measured.append(Measured(variable, rows[variable], values, terms_of(variable)))
 
     decisions = [_Decision(key, reason=NO_CODE) for key in uncoded]
-    spellings = lab_map.spellings([each.variable for each in variables])
-    for (variable, reading, *_), spelling in zip(variables, spellings, strict=True):
-        decisions += (_decision(it, reading, limits[variable], spelling) for it in by_variable[variable])
+    for each, spelling in zip(measured, lab_map.spellings([it.variable for it in measured]), strict=True):
+        reading = lab_map.read(each.variable, each.values, each.terms)
+        limits = lab_map.limits(each.variable, reading, each.values)
+        decisions += (_decision(it, reading, limits, spelling) for it in by_variable[each.variable])
     decisions.sort(key=lambda decision: decision.key)
-    tests = [
-        each
-        for each in variables
-        if each.variable.code not in ("age", "sex") or each.variable.system != PATIENT
-    ]
-    return Labs(frame_of(decisions, _DECISIONS), tests, lab_map)
+    return Labs(frame_of(decisions, _DECISIONS), measured, lab_map)
 
 
 def _source_terms(results: list[Result], terms: Callable[[pl.DataFrame], Terms] | None) -> Terms:

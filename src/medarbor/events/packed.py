@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass
+from zipfile import ZipFile, ZipInfo
 
 import polars as pl
 
@@ -54,6 +55,21 @@ class Packed:
 
     def frame(self) -> pl.DataFrame:
         return self.rows if isinstance(self.rows, pl.DataFrame) else self.scan().collect(engine="in-memory")
+
+    def to_bytes(self) -> bytes:
+        """A zip of Arrow files, which holds no code, unlike a pickle. It leaves out the schema."""
+        rows = _compressed(self.rows) if isinstance(self.rows, pl.DataFrame) else self.rows
+        with ZipFile(content := io.BytesIO(), "w") as zipped:
+            zipped.writestr(ZipInfo("rows"), rows)
+            for name, texts in self.texts.items():
+                zipped.writestr(ZipInfo(name), texts)
+        return content.getvalue()
+
+    @classmethod
+    def from_bytes(cls, content: bytes, schema: pl.Schema, height: int) -> "Packed":
+        with ZipFile(io.BytesIO(content)) as zipped:
+            parts = {name: zipped.read(name) for name in zipped.namelist()}
+        return cls(schema, height, parts.pop("rows"), parts)
 
     def scan(self) -> pl.LazyFrame:
         """For reading only some columns."""

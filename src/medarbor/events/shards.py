@@ -61,16 +61,19 @@ class Frames:
         return item if isinstance(item, Packed) else item.load()
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        return (self[place].frame() for place in range(len(self)))
+        return (item.frame() for item in self.packed())
+
+    def packed(self) -> Iterable[Packed]:
+        """One frame comes as a list, for which no worker is started."""
+        return [self[0]] if len(self) == 1 else (self[place] for place in range(len(self)))
 
     def scan(self) -> Iterator[pl.LazyFrame]:
         """For reading only some columns or rows of each."""
-        return (self[place].scan() for place in range(len(self)))
+        return (item.scan() for item in self.packed())
 
     def map(self, function: Callable[[Packed], Result]) -> Iterator[Result]:
         """Side by side. Each worker unpacks what it needs of its frame."""
-        frames = (self[place] for place in range(len(self)))
-        return side_by_side(function, list(frames) if len(self) == 1 else frames)
+        return side_by_side(function, self.packed())
 
 
 class _WorkFile:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from medarbor.errors import MedarborError, option
@@ -66,6 +66,18 @@ def existing_part(path: Path) -> Path:
     if file := next(filter(os.path.isfile, path.parents), None):
         return file
     raise MedarborError(f"{source_name(path)} does not exist. Give the path of a file or folder.")
+
+
+def file_states(source: str | os.PathLike[str]) -> list[tuple[str, int, int]]:
+    """The path, size and time of change of each file of a source, and of a database's journal."""
+    root = existing_part(Path(os.path.expanduser(source))).resolve()  # noqa: PTH111 (Path's may raise)
+    files = list(map(str, walk(root))) if root.is_dir() else [str(root), f"{root}-wal", f"{root}.wal"]
+    states = []
+    for file in files:
+        with suppress(OSError):
+            about = Path(file).stat()
+            states.append((file, about.st_size, about.st_mtime_ns))
+    return sorted(states)
 
 
 def _below(path: Path, root: Path, items: list[Item]) -> list[Item]:

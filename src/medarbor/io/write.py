@@ -1,14 +1,16 @@
 """Write tables: whole or not at all, and safe to open in a spreadsheet."""
 
 import gzip
-import io
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import copy_context
+from functools import partial
 from pathlib import Path
-from typing import IO
+from types import SimpleNamespace
+from typing import IO, Any
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from medarbor.errors import MedarborError, printable
 from medarbor.io.outputs import replacing, writing
@@ -22,7 +24,7 @@ _NUMBER = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
 def write_table(frames: Iterable[pl.DataFrame], target: str | os.PathLike[str] | IO[str]) -> None:
     """Write one or more frames with the same columns as Parquet, if the path ends so, or else as CSV."""
     if isinstance(target, str | os.PathLike) and Path(target).suffix.lower() in (".parquet", ".pq"):
-        write_row_groups(frames, target)
+        write_parquet(frames, target)
     else:
         write_csv(frames, target)
 
@@ -33,23 +35,33 @@ def check_table_path(path: Path) -> None:
         raise MedarborError(f"Tables are not written as {path.suffix}. End {path.name} in .csv or .parquet.")
 
 
-def write_parquet(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
-    # Polars reports a full disk in several ways, so Python does the writing.
-    content = io.BytesIO()
-    frame.write_parquet(content)
+def write_parquet(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str]) -> None:
+    """Polars asks for each frame from a thread of its own, and encodes several at once."""
+    rest, context, failures = iter(frames), copy_context(), list[Exception]()
+    first = next(rest)
+
+    def keeping_failure(call: Callable[..., Any], *arguments: object) -> Any:
+        """Polars would turn an error, such as a full disk, into one of its own."""
+        try:
+            return call(*arguments)
+        except Exception as error:
+            failures.append(error)
+            raise
+
+    def source(*_: object) -> Iterator[pl.DataFrame]:
+        yield first
+        while (frame := keeping_failure(context.run, next, rest, None)) is not None:
+            yield frame
+
     with replacing(path) as file:
-        file.write(content.getbuffer())
-
-
-def write_row_groups(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str]) -> None:
-    """Write frames with the same columns as one Parquet file, each as soon as it is made."""
-    import pyarrow.parquet as pq
-
-    with replacing(path) as file, ExitStack() as stack:
-        writer = None
-        for rows in (frame.to_arrow() for frame in frames):
-            writer = writer or stack.enter_context(pq.ParquetWriter(file, rows.schema, compression="zstd"))
-            writer.write_table(rows)
+        sink: Any = SimpleNamespace(
+            write=partial(keeping_failure, file.write), flush=partial(keeping_failure, file.flush)
+        )
+        try:
+            register_io_source(source, schema=first.schema).sink_parquet(sink)
+        finally:
+            if failures:
+                raise failures[0] from None
 
 
 def write_text(text: str, path: str | os.PathLike[str]) -> None:
@@ -87,20 +99,6 @@ def check_events_path(path: Path) -> None:
     """Stop unless the path's ending names a format that an event table is written in."""
     if not path.name.lower().endswith((".csv", ".csv.gz", ".parquet")):
         raise MedarborError(f"Cannot tell the format of {path}. End its name in .csv, .csv.gz or .parquet.")
-
-
-def write_events(events: pl.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write a clean event table as .csv, .csv.gz or .parquet, without the optional columns that are empty."""
-    path = Path(path)
-    check_events_path(path)
-    events = events.drop(name for name in ("position", "split") if events[name].null_count() == events.height)
-    if path.suffix.lower() == ".parquet":
-        write_parquet(events, path)
-    else:
-        times = events["time"].unique()
-        format = "%F" if (times == times.dt.truncate("1d")).all() else "%F %T%.f"
-        text = pl.col("time").replace_strict(times, times.dt.to_string(format))
-        write_csv([events.with_columns(text)], path)
 
 
 def _csv(frames: Iterable[pl.DataFrame]) -> Iterator[str]:

@@ -26,8 +26,10 @@ from medarbor.io.items import Item
 from medarbor.io.listing import open_source
 from medarbor.io.tables import Source
 from medarbor.readers import claims, clif, eicu, event_table, fhir, meds, mimic, omop, synthea
+from medarbor.readers.meds.write import CLEANED
 from medarbor.terminology.drugs.drug_map import DrugMap
 from medarbor.terminology.drugs.map_files import read_drug_map
+from medarbor.workers.progress import NOT_KEPT, Progress
 
 log = logging.getLogger("medarbor")
 
@@ -64,6 +66,7 @@ def read_events(
     drug_map: DrugMap | None = None,
     lab_map: LabMap | None = None,
     in_outline: Callable[[Events], Outline | None] | None = None,
+    progress: Progress = NOT_KEPT,
 ) -> Events:
     """Read a file, a folder, a database or a frame. The maps in `options` win over those given here.
 
@@ -74,7 +77,7 @@ def read_events(
     if options.lab_map is not None:
         lab_map = read_lab_map(options.lab_map, options.encoding, lab_map)
     if isinstance(source, str | os.PathLike):
-        events = _read_source(source, options, drug_map, lab_map, in_outline)
+        events = _read_source(source, options, drug_map, lab_map, in_outline, progress)
     elif isinstance(source, pl.DataFrame | pl.LazyFrame) or (
         hasattr(source, "iloc") and hasattr(source, "columns")
     ):
@@ -115,12 +118,18 @@ def _read_source(
     drug_map: DrugMap | None,
     lab_map: LabMap | None,
     in_outline: Callable[[Events], Outline | None] | None,
+    progress: Progress,
 ) -> Events:
     name = _name(source)
     with open_source(source, options.db_schema) as items:
         format, chosen = _recognise(items, name, options)
-        chosen = without_copies(chosen, options.encoding, any_name=format in (*_PLAIN_TABLES, "meds"))
         _check_hospitals(format, options)
+        if format == "meds" and os.path.isdir(Path(name, CLEANED)):  # noqa: PTH112 (Path.is_dir may raise)
+            from medarbor.readers.meds.store import open_store
+
+            if stored := open_store(Path(name), chosen, options, drug_map, lab_map):
+                return _with_account(stored, items, chosen, options)
+        chosen = without_copies(chosen, options.encoding, any_name=format in (*_PLAIN_TABLES, "meds"))
         cleaned = partial(
             clean, options=options, drug_map=drug_map, format=format, name=name, lab_map=lab_map
         )
@@ -129,8 +138,12 @@ def _read_source(
             if raw.is_outline and (fuller := in_outline(events)):
                 events = cleaned(meds.read(chosen, options, fuller))
         else:
-            events = cleaned(READERS[format].read(chosen, options))
-        account = account_for(items, chosen, name, format, options.encoding)
+            events = cleaned(READERS[format].read(chosen, options), progress=progress)
+        return _with_account(events, items, chosen, options)
+
+
+def _with_account(events: Events, items: list[Item], chosen: list[Item], options: ReadOptions) -> Events:
+    account = account_for(items, chosen, events.name, events.format, options.encoding)
     events.ledger.files = {"read": account.read, "not_read": account.not_read}
     if account.warning:
         events.ledger.notes.insert(0, account.warning)

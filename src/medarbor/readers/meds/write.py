@@ -1,15 +1,21 @@
 """Write a data set as MEDS 0.4, with the event table in further columns so that nothing is lost."""
 
+import io
 import json
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
 from medarbor.errors import MedarborError
-from medarbor.events.schema import CODES_SCHEMA, IS_ICU, PATIENT, WRITTEN_SCHEMA
-from medarbor.events.table import Events
-from medarbor.io.outputs import replacing_folder
+from medarbor.events.frames import distinct, once_each, sort
+from medarbor.events.packed import Packed
+from medarbor.events.schema import CODES_SCHEMA, IS_ICU, PATIENT, WHOLE_SCHEMA, WRITTEN_SCHEMA
+from medarbor.events.table import Events, public_rows
+from medarbor.terminology import Ontology
+from medarbor.workers.progress import Progress
 
 # The event table's columns, by their names in a shard.
 COLUMNS = {"time": "event_time", "code": "event_code"} | {
@@ -17,7 +23,8 @@ COLUMNS = {"time": "event_time", "code": "event_code"} | {
 }
 WHOLE_COLUMNS = {name: name for name in WRITTEN_SCHEMA if name not in CODES_SCHEMA}
 _SPLITS = {"train": "train", "validation": "tuning", "test": "held_out"}
-_SUBJECTS_IN_A_SHARD = 10_000
+CLEANED = ".cleaned"
+"""The folder in which a store keeps its clean shards."""
 
 
 def check_meds_folder(folder: Path) -> None:
@@ -27,13 +34,19 @@ def check_meds_folder(folder: Path) -> None:
         raise MedarborError(f"{folder} holds other things than a MEDS data set. Choose another folder.")
 
 
-def write_meds(dataset: Events, folder: Path) -> None:
-    """Write `data` and `metadata` in a folder, whole or not at all."""
-    check_meds_folder(folder)
-    table = dataset.public()
-    columns = {ours: theirs for ours, theirs in (COLUMNS | WHOLE_COLUMNS).items() if ours in table.columns}
-    subjects = _subjects(table)
-    events = _events(table.join(subjects.drop("split"), on="patient_id", maintain_order="left"))
+def write_meds(dataset: Events, folder: Path, progress: Progress) -> None:
+    """Write `data` and `metadata` in an empty folder, with a file for each shard and split."""
+    schema, ids = dataset.public_schema, dataset.patient_ids
+    columns = {ours: theirs for ours, theirs in (COLUMNS | WHOLE_COLUMNS).items() if ours in schema}
+    # MEDS's ids are whole numbers. Unless all of ours are, the patients are numbered from 1.
+    are_numbers = ids.cast(pl.Int64, strict=False).cast(pl.String).eq_missing(ids).all()
+    job = partial(_meds_shard, schema, columns, None if are_numbers else ids.rechunk())
+    codes, splits = set[tuple[str, str | None]](), []
+    for number, shard in enumerate(progress.map(job, dataset.frames.packed(), "written")):
+        for split, content in shard.files.items():
+            _save(content, folder / "data" / split / f"{number}.parquet")
+        codes |= shard.codes
+        splits.append(shard.splits)
     about = {
         "dataset_name": dataset.format,
         "etl_name": "medarbor",
@@ -43,17 +56,9 @@ def write_meds(dataset: Events, folder: Path) -> None:
         "other_extension_columns": [name for name in columns.values() if not name.endswith("_id")],
         "calendar": dataset.calendar,
     }
-    with replacing_folder(folder) as draft:
-        for (split, number), shard in events.group_by("split", "shard"):
-            standard = shard.select(
-                "subject_id", time="meds_time", code="meds", numeric_value="numeric_value"
-            )
-            own = shard.select(pl.col(ours).alias(theirs) for ours, theirs in columns.items())
-            _write(standard.hstack(own), draft / "data" / _SPLITS.get(split, "") / f"{number}.parquet")
-        _write(_codes(events, dataset), draft / "metadata/codes.parquet")
-        splits = subjects.select("subject_id", pl.col("split").replace(_SPLITS)).drop_nulls()
-        _write(splits, draft / "metadata/subject_splits.parquet")
-        (draft / "metadata/dataset.json").write_text(json.dumps(about, indent=2), encoding="utf-8")
+    _save(_parquet(_codes(codes, dataset.ontology)), folder / "metadata/codes.parquet")
+    _save(_parquet(pl.concat(splits).sort("subject_id")), folder / "metadata/subject_splits.parquet")
+    _save(json.dumps(about, indent=2).encode(), folder / "metadata/dataset.json")
 
 
 def spell_node(node: str) -> str:
@@ -61,22 +66,50 @@ def spell_node(node: str) -> str:
     return node.removeprefix("MEDS:") if node.startswith("MEDS:") else node.replace(":", "/", 1)
 
 
-def _subjects(events: pl.DataFrame) -> pl.DataFrame:
-    """MEDS's ids are whole numbers. Unless all of ours are, the patients are numbered from 1."""
-    subjects = events.select("patient_id", "split").unique("patient_id").sort("patient_id")
-    own = subjects["patient_id"].cast(pl.Int64, strict=False)
-    exact = own.cast(pl.String).eq_missing(subjects["patient_id"]).all()
-    subjects = subjects.with_columns(subject_id=own if exact else pl.int_range(1, pl.len() + 1))
-    shard = pl.int_range(pl.len()).over("split") // _SUBJECTS_IN_A_SHARD
-    return subjects.sort("subject_id").with_columns(shard=shard)
+class _MedsShard(NamedTuple):
+    files: dict[str, bytes]
+    """By the folder of their split, which may be blank."""
+    codes: set[tuple[str, str | None]]
+    """Each MEDS code with its node."""
+    splits: pl.DataFrame
 
 
-def _events(events: pl.DataFrame) -> pl.DataFrame:
-    """MEDS lets a model see an event from its time on, so that time is when the row was known."""
-    events = pl.concat([events, pl.DataFrame(schema=WRITTEN_SCHEMA)], how="diagonal")
+def _meds_shard(
+    schema: pl.Schema, columns: dict[str, str], numbered: pl.Series | None, shard: Packed
+) -> _MedsShard:
+    def subject_ids(ids: pl.Series) -> pl.Series:
+        return (ids if numbered is None else numbered.search_sorted(ids) + 1).cast(pl.Int64)
+
+    rows = pl.concat([public_rows(schema, shard), pl.DataFrame(schema=WHOLE_SCHEMA)], how="diagonal")
+    examples, places = distinct(rows[["kind", "system", "code", "unit"]])
+    codes = rows[examples].select(meds=_meds_code(), node=pl.format("{}:{}", "system", "code"))
+    rows = rows.with_columns(
+        subject_id=once_each(rows["patient_id"], subject_ids),
+        meds=codes["meds"].gather(places),
+        numeric_value=pl.col("value").cast(pl.Float32),
+        # MEDS lets a model see an event from its time on, so that time is when the row was known.
+        meds_time=pl.when(kind="birth").then("time").otherwise(pl.coalesce("known", "time")),
+    )
+    discharges = _discharges(rows)
+    events = sort(pl.concat([rows, discharges], how="diagonal"), ["subject_id", "meds_time"])
+    standard = {"time": "meds_time", "code": "meds", "numeric_value": "numeric_value"}
+    own = {theirs: ours for ours, theirs in columns.items()}
+    files = {
+        _SPLITS.get(split, ""): _parquet(part.select("subject_id", **standard, **own))
+        for (split,), part in events.partition_by("split", as_dict=True).items()
+    }
+    subjects = rows.select("subject_id", "split").drop_nulls().unique("subject_id")
+    return _MedsShard(
+        files,
+        {*codes.rows(), *((code, None) for code in discharges["meds"].unique())},
+        subjects.with_columns(pl.col("split").replace(_SPLITS)),
+    )
+
+
+def _meds_code() -> pl.Expr:
     kind, system, code = pl.col("kind"), pl.col("system"), pl.col("code")
     spelt = pl.concat_str(kind.str.to_uppercase(), system, code, "unit", separator="//", ignore_nulls=True)
-    meds = (
+    return (
         pl.when(kind.is_in(["birth", "death"]), code.is_null())
         .then("MEDS_" + kind.str.to_uppercase())
         .when(IS_ICU)
@@ -85,27 +118,20 @@ def _events(events: pl.DataFrame) -> pl.DataFrame:
         .then("GENDER//" + code.str.strip_prefix("sex="))
         .otherwise(spelt)
     )
-    seen_from = pl.when(kind == "birth").then("time").otherwise(pl.coalesce("known", "time"))
-    events = events.with_columns(
-        meds=meds, meds_time=seen_from, numeric_value=pl.col("value").cast(pl.Float32)
-    )
-    visit_end = pl.concat_str(pl.lit("VISIT_END"), code, separator="//", ignore_nulls=True)
-    discharges = events.filter(kind == "visit", pl.col("end").is_not_null()).select(
-        *("subject_id", "patient_id", "visit_id", "split", "shard"),
+
+
+def _discharges(rows: pl.DataFrame) -> pl.DataFrame:
+    visit_end = pl.concat_str(pl.lit("VISIT_END"), "code", separator="//", ignore_nulls=True)
+    return rows.filter(pl.col("end").is_not_null(), kind="visit").select(
+        *("subject_id", "patient_id", "visit_id", "split"),
         meds=pl.when(IS_ICU).then(pl.lit("ICU_DISCHARGE")).otherwise(visit_end),
         meds_time=pl.max_horizontal("end", "known"),
     )
-    return pl.concat([events, discharges], how="diagonal").sort(
-        "subject_id", "meds_time", maintain_order=True
-    )
 
 
-def _codes(events: pl.DataFrame, dataset: Events) -> pl.DataFrame:
+def _codes(codes: set[tuple[str, str | None]], ontology: Ontology | None) -> pl.DataFrame:
     """Every code, and everything above it in the source's own hierarchy, with their names and parents."""
-    ontology = dataset.ontology
-    nodes = dict(
-        events.select("meds", node=pl.format("{}:{}", "system", "code")).unique().sort("meds").rows()
-    )
+    nodes = dict(sorted(codes, key=lambda pair: (pair[0], pair[1] or "")))
     spelling = {node: code for code, node in nodes.items()}
     for node in ontology or ():
         nodes.setdefault(spelling.setdefault(node, spell_node(node)), node)
@@ -119,13 +145,18 @@ def _codes(events: pl.DataFrame, dataset: Events) -> pl.DataFrame:
     return pl.DataFrame(rows, pl.Schema(schema), orient="row")
 
 
-def _write(frame: pl.DataFrame, path: Path) -> None:
+def _parquet(frame: pl.DataFrame) -> bytes:
     """MEDS asks for Arrow's plain strings and lists, where polars would write the large ones."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     plain = {pa.large_string(): pa.string(), pa.large_list(pa.large_string()): pa.list_(pa.string())}
-    table = frame.to_arrow(compat_level=pl.CompatLevel.oldest())
+    table, content = frame.to_arrow(compat_level=pl.CompatLevel.oldest()), io.BytesIO()
     schema = pa.schema([(field.name, plain.get(field.type, field.type)) for field in table.schema])
+    pq.write_table(table.cast(schema), content, compression="zstd", write_statistics=["subject_id", "time"])
+    return content.getvalue()
+
+
+def _save(content: bytes, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    pq.write_table(table.cast(schema), path, compression="zstd")
+    path.write_bytes(content)
