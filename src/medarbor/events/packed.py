@@ -75,15 +75,15 @@ class Packed:
         """For reading only some columns."""
         if isinstance(self.rows, pl.DataFrame):
             return self.rows.lazy()
-        rows = pl.scan_ipc(self.rows)
+        rows = pl.read_ipc_stream(self.rows)
         columns = {name: pl.lit(None, dtype) for name, dtype in self.schema.items()}
-        columns |= {name: pl.col(name) for name in rows.collect_schema() if name in columns}
+        columns |= {name: pl.col(name) for name in rows.columns if name in columns}
         for group, content in self.texts.items():
-            columns |= {text.name: pl.lit(text).gather(pl.col(group)) for text in pl.read_ipc(content)}
-        return rows.select(**columns)
+            columns |= {text.name: pl.lit(text).gather(pl.col(group)) for text in pl.read_ipc_stream(content)}
+        return rows.lazy().select(**columns)
 
 
 def _compressed(rows: pl.DataFrame) -> bytes:
     content = io.BytesIO()
-    rows.write_ipc(content, compression="lz4")
+    rows.write_ipc_stream(content, compression="lz4")
     return content.getvalue()
