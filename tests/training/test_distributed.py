@@ -56,6 +56,14 @@ def test_a_whole_run_has_one_processs_losses_and_validation_figures(pair):
     assert first == second == pytest.approx(worker.whole_run(), rel=1e-4)
 
 
+def test_each_process_encodes_only_its_own_shards_and_the_run_is_the_same(pair):
+    (first, figures), (second, _) = (result["shards"] for result in pair[1])
+    everyone = sorted(first + second)
+    assert len(set(everyone)) == len(everyone) > 8
+    assert (sorted(first), sorted(second)) == (everyone[::2], everyone[1::2])
+    assert figures == pair[1][0]["run"]
+
+
 def test_only_the_first_process_writes(pair):
     assert [path.name for path in pair[0].glob("*run*")] == ["run0"]
 

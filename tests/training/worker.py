@@ -3,6 +3,7 @@
 import os
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import distributed
 
 from medarbor.errors import MedarborError
 from medarbor.experiments.synthetic import synthetic_events
+from medarbor.features.cohort import Cohort
 from medarbor.tasks.encoding import single_visits
 from medarbor.training.checkpoint import Checkpoint
 from medarbor.training.loop import TrainingData, fit
@@ -57,6 +59,19 @@ def whole_run(out=None):
     return [figure for epoch in epochs for figure in (epoch.loss, epoch.validation)]
 
 
+def shards_encoded():
+    """The first patient of each shard that this process encodes, and the losses, with many small shards."""
+    firsts, from_events = [], Cohort.from_events
+
+    def noted(shard):
+        firsts.append(shard["patient_id"][0])
+        return from_events(shard)
+
+    with patch("medarbor.events.shards.SHARD_ROWS", 300), patch.object(Cohort, "from_events", noted):
+        figures = whole_run()
+    return firsts, figures
+
+
 def full_disk(folder):
     """What each process says when only the first cannot write its checkpoint."""
     network, cohort = untrained("rnn", "medication", small_events(10), epochs=2)
@@ -72,6 +87,7 @@ def full_disk(folder):
 def main(folder, rank):
     distributed.init_process_group("gloo", (folder / "store").as_uri(), world_size=2, rank=rank)
     results = {"gradients": gradients(), "error": full_disk(folder), "run": whole_run(folder / f"run{rank}")}
+    results["shards"] = shards_encoded()
     torch.save(results, folder / f"{rank}.pt")
 
     def die(text, done):

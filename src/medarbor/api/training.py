@@ -19,8 +19,9 @@ from medarbor.runs import creation, recalibration, storage
 from medarbor.runs.trained import TrainedModel
 from medarbor.tasks import TASKS, find_task
 from medarbor.tasks.pretraining import PRETRAINING
-from medarbor.training.hardware import training_hardware
+from medarbor.training.hardware import find_device, process_group, training_hardware
 from medarbor.training.progress import progress_bar
+from medarbor.training.sharing import sharing_shards
 from medarbor.training.training_set import TrainingSet
 
 
@@ -66,10 +67,14 @@ def train(
     if out:
         storage.check_savable(name, task)
     check_outputs([out], [data, *input_files(training, cohort, study)], reading)
-    with creation.claimed(training, out, started or time.monotonic()) as run:
-        training_set = TrainingSet.read(
-            data, task, reading, cohort, study, scoring=False, conventions=run.conventions
-        )
+    with (
+        creation.claimed(training, out, started or time.monotonic()) as run,
+        process_group(find_device(training.device)),
+    ):
+        with sharing_shards():
+            training_set = TrainingSet.read(
+                data, task, reading, cohort, study, scoring=False, conventions=run.conventions
+            )
         if source and training_set.hierarchy is None:
             training_set = replace(training_set, hierarchy=source.model.schema.hierarchy)
         with progress_bar(name, shown=progress) as bar:

@@ -15,7 +15,7 @@ import polars as pl
 from medarbor.events.frames import sort
 from medarbor.events.packed import Packed
 from medarbor.io.work_files import needs_disk, work_file, writing_work_file
-from medarbor.workers import side_by_side
+from medarbor.workers import over_shards, side_by_side
 
 SHARD_ROWS = 250_000
 """About how many rows are cleaned, and handed on, at one time."""
@@ -73,7 +73,7 @@ class Frames:
 
     def map(self, function: Callable[[Packed], Result]) -> Iterator[Result]:
         """Side by side. Each worker unpacks what it needs of its frame."""
-        return side_by_side(function, self.packed())
+        return over_shards(function, range(len(self)), self.__getitem__)
 
 
 class _WorkFile:

@@ -12,6 +12,8 @@ from torch import distributed
 from medarbor.errors import MedarborError, option
 from medarbor.options import Device
 
+ANOTHER_FAILED = "Another process of this training failed. Its message gives the cause."
+
 
 def rank() -> int:
     return distributed.get_rank() if distributed.is_available() and distributed.is_initialized() else 0
@@ -75,10 +77,18 @@ def training_hardware(name: Device, threads: int | None) -> Iterator[torch.devic
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
             stack.enter_context(_repeatable_kernels())
+        stack.enter_context(process_group(device))
+        yield device
+
+
+@contextmanager
+def process_group(device: torch.device) -> Iterator[None]:
+    """Join the other processes that `torchrun` started, if there are any and the caller has not."""
+    with ExitStack() as stack:
         if int(os.environ.get("WORLD_SIZE", "1")) > 1 and not distributed.is_initialized():
             distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
             stack.callback(distributed.destroy_process_group)
-        yield device
+        yield
 
 
 @contextmanager
@@ -112,4 +122,4 @@ def together(device: torch.device) -> Iterator[None]:
         total([1], device)
         raise
     if total([0], device)[0]:
-        raise MedarborError("Another process of this training failed. Its message gives the cause.")
+        raise MedarborError(ANOTHER_FAILED)

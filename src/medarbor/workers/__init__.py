@@ -39,6 +39,7 @@ class _Threads:
     def submitter(self, function: Callable[[Any], Any]) -> Callable[[Any], Future[Any]]:
         context = copy_context()
         context.run(_workers.set, None)  # a worker that waited for other workers could wait for ever
+        context.run(_sharing.set, None)
         return lambda item: self._pool.submit(context.copy().run, function, item)
 
     def result(self, future: Future[Any]) -> Any:
@@ -49,6 +50,7 @@ class _Threads:
 
 
 _workers: ContextVar[Workers | None] = ContextVar("workers", default=None)
+_sharing: ContextVar[Callable[..., Iterator[Any]] | None] = ContextVar("sharing", default=None)
 chosen_jobs: ContextVar[int | None] = ContextVar("chosen_jobs", default=None)
 """The user's own `jobs`, if any."""
 
@@ -83,6 +85,28 @@ def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> I
     if workers is None or (isinstance(workers, _Threads) and length_hint(items, 2) < 2):
         return map(function, items)
     return _in_order(workers, workers.submitter(function), iter(items))
+
+
+def over_shards(
+    function: Callable[[Any], Result],
+    shards: Iterable[Item],
+    load: Callable[[Item], Any] = lambda shard: shard,
+) -> Iterator[Result]:
+    """`side_by_side` for shards, which are the same in every process that reads the data, whatever the order
+    of its rows. So processes can share them, and each has to `load` only its own."""
+    if sharing := _sharing.get():
+        return sharing(function, shards, load)
+    return side_by_side(function, list(map(load, shards)) if length_hint(shards) == 1 else map(load, shards))
+
+
+@contextmanager
+def shared_by(sharing: Callable[..., Iterator[Any]]) -> Iterator[None]:
+    """Within this, `sharing` stands in for `over_shards`."""
+    token = _sharing.set(sharing)
+    try:
+        yield
+    finally:
+        _sharing.reset(token)
 
 
 def _in_order(workers: Workers, submit: Callable[[Any], Any], items: Iterator[Any]) -> Iterator[Any]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from medarbor.io.outputs import beside, locked, writing
-from medarbor.workers import Item, Result, side_by_side
+from medarbor.workers import Item, Result, over_shards, side_by_side
 
 log = logging.getLogger("medarbor")
 
@@ -22,9 +22,9 @@ class Progress(NamedTuple):
     folder: Path | None = None
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item], stage: str) -> Iterator[Result]:
-        """As `side_by_side`, but results that a stopped command left are not worked out again."""
+        """As `over_shards`, but results that a stopped command left are not worked out again."""
         if self.folder is None:
-            return side_by_side(function, items)
+            return over_shards(function, items)
         return _resumed(function, items, self.folder / stage)
 
 
