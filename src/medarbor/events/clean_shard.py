@@ -9,9 +9,8 @@ import polars as pl
 from medarbor.events import known, lives
 from medarbor.events.decisions import Decisions
 from medarbor.events.frames import (
-    filled,
     looked_up,
-    once_each,
+    only,
     sorting_order,
     split_by,
     with_constant,
@@ -19,6 +18,7 @@ from medarbor.events.frames import (
 )
 from medarbor.events.intake import CODE, NOT_A_PATIENT
 from medarbor.events.ledger import Ledger
+from medarbor.events.numbered import Numbered
 from medarbor.events.packed import Packed
 from medarbor.events.rows import code_rows, observation_rows, with_clean_codes
 from medarbor.events.schema import ALL_KINDS, ICU, SCHEMA, VISIT_KEY
@@ -38,6 +38,8 @@ _ALWAYS = [*VISIT_KEY, *_TIMES, "kind", "system", "code", "position"]
 _NO_VISIT_ROWS = NO_VISITS.with_columns(stay_id=pl.lit(None, pl.String))
 _NO_ROWS = pl.DataFrame(schema=SCHEMA)[_ALWAYS]
 _WANTED = {*SCHEMA, "short_year"}
+_ORDER = ("patient_id", "time", "kind", "position", "system", "code")
+_OF_TIES = ("unit", "known", "value", "visit_id", "end", "concept")
 _KINDS_IN_ORDER = pl.Enum(ALL_KINDS)
 
 
@@ -51,14 +53,14 @@ class CleanShard(NamedTuple):
 def clean_shard(rows: pl.DataFrame, decisions: Decisions) -> CleanShard:
     """One shard of the event table."""
     ledger = Ledger()
-    rows = _clean_rows(rows, decisions, ledger)
-    order = _order(rows)
-    patients = rows[["patient_id"]].hash_rows().to_numpy()[order.to_numpy()]
-    last_rows = order.to_numpy()[np.flatnonzero(np.diff(patients, append=~patients[-1:]))]
-    return CleanShard(Packed.of(rows, order, SCHEMA), ledger, rows["time"][last_rows])
+    clean = _clean_rows(rows, decisions, ledger)
+    order = _order(clean)
+    patients = clean.each("patient_id", pl.Series.hash)[order].to_numpy()
+    is_last = np.diff(patients, append=~patients[-1:]) != 0
+    return CleanShard(Packed.of(clean, order, SCHEMA), ledger, clean.rows["time"][order.filter(is_last)])
 
 
-def _clean_rows(rows: pl.DataFrame, decisions: Decisions, ledger: Ledger) -> pl.DataFrame:
+def _clean_rows(rows: pl.DataFrame, decisions: Decisions, ledger: Ledger) -> Numbered:
     facts, is_whole = decisions.visits, decisions.options.record == "whole"
     if decisions.patients is not None:
         rows = _of_listed_patients(rows, decisions.patients, facts, ledger)
@@ -80,31 +82,36 @@ def _clean_rows(rows: pl.DataFrame, decisions: Decisions, ledger: Ledger) -> pl.
     merged, new_ids = merge_same_start(visits, ["time", "known"] if is_whole else ["time"], ledger)
     moves = visits.select(*VISIT_KEY, new_id=new_ids) if merged.height < visits.height else None
     merged = name_stays(merged, ledger)
-    parts = []
+    records = []
     if CODE in raw:
-        parts.append(code_rows(raw[CODE], with_series(visits, new_ids), decisions, ledger))
+        records.append(code_rows(raw[CODE], with_series(visits, new_ids), decisions, ledger))
     if not is_whole:
-        merged = _having_codes(merged, parts[0]) if parts else merged.clear()
+        merged = _having_codes(merged, records[0]) if records else merged.clear()
     ledger.visits["kept"] += merged.height
-    parts.append(with_constant(merged, "kind", "visit"))
 
+    # All but codes and observations are few, and keep their text.
+    parts = [_NO_ROWS, with_constant(merged, "kind", "visit")]
     if is_whole:
         if units is not None:
             parts.append(_icu_rows(moved(units.with_columns(visit_id="host"), moves), merged))
-        if marks := [with_constant(raw[kind], "kind", kind) for kind in lives.KINDS if kind in raw]:
-            parts.append(moved(lives.life_rows(pl.concat(marks), ledger), moves))
+        if of_life := [with_constant(raw[kind], "kind", kind) for kind in lives.KINDS if kind in raw]:
+            parts.append(moved(lives.life_rows(pl.concat(of_life), ledger), moves))
         if visits["follow_up"].count():
             parts.append(lives.follow_up_of(merged))
-        if "observation" in raw and decisions.labs is not None:
-            parts.append(observation_rows(raw["observation"], decisions.labs, visits, moves, parts, ledger))
-    return _assembled(parts, merged, decisions, ledger)
+    marks = pl.concat([only(part, _WANTED) for part in parts], how="diagonal")
+    if "observation" in raw and decisions.labs is not None:
+        others = [Numbered(marks), *records]
+        records.append(observation_rows(raw["observation"], decisions.labs, visits, moves, others, ledger))
+    if is_whole:
+        marks = lives.with_deaths_in_hospital(marks, merged, ledger)
+    return _assembled(marks, records, merged, decisions, ledger)
 
 
-def _having_codes(visits: pl.DataFrame, codes: pl.DataFrame) -> pl.DataFrame:
-    places = codes["visit"].to_numpy()
-    if np.count_nonzero(np.bincount(places)) == visits.height:
+def _having_codes(visits: pl.DataFrame, codes: Numbered) -> pl.DataFrame:
+    has_codes = np.bincount(codes.rows["ids"].to_numpy(), minlength=codes.tables["ids"].height) > 0
+    if np.count_nonzero(has_codes) == visits.height:
         return visits
-    return visits.join(codes[VISIT_KEY][codes["visit"].arg_unique()], on=VISIT_KEY, how="semi")
+    return visits.join(codes.tables["ids"].filter(has_codes), on=VISIT_KEY, how="semi")
 
 
 def _of_listed_patients(
@@ -142,29 +149,28 @@ def _icu_rows(units: pl.DataFrame, visits: pl.DataFrame) -> pl.DataFrame:
 
 
 def _assembled(
-    parts: list[pl.DataFrame], visits: pl.DataFrame, decisions: Decisions, ledger: Ledger
-) -> pl.DataFrame:
+    marks: pl.DataFrame, records: list[Numbered], visits: pl.DataFrame, decisions: Decisions, ledger: Ledger
+) -> Numbered:
     """The rows of all kinds as one table."""
-    parts = [part[[name for name in filled(part) if name in _WANTED]] for part in parts]
-    rows = pl.concat([_NO_ROWS, *parts], how="diagonal", rechunk=True)
+    rows = Numbered.concat([Numbered(marks), *records])
+    doubtful = [visits["patient_id"].filter(visits["after"].is_not_null())]
     if decisions.options.record == "whole":
-        if visits["ending"].count():
-            rows = lives.with_deaths_in_hospital(rows, visits, ledger)
-        if (rows["kind"] == "birth").any():
-            rows = lives.check_births(rows, ledger)
-        if (rows["kind"] == "death").any():
-            rows = lives.check_deaths(rows, ledger)
-    rows = hide_later_stays(rows, visits)
+        doubtful += lives.doubtful_patients(rows, marks, ledger)
+
+    def mended(some: pl.DataFrame) -> pl.DataFrame:
+        some = lives.with_deaths_dated(lives.with_possible_births(some, ledger), ledger)
+        return only(hide_later_stays(some, visits), SCHEMA)
+
+    rows = rows.with_patients_changed(pl.concat(doubtful), mended)
     if (splits := decisions.splits) is not None:
-        rows = with_series(rows, looked_up(rows[["patient_id"]], splits, "split"))
-    end_offsets = rows["end_utc_offset"].zip_with(rows["end"].is_not_null(), rows["utc_offset"])
-    return with_series(rows, end_offsets)
+        rows = rows.with_each("patient_id", lambda ids: looked_up(ids.to_frame(), splits, "split"))
+    numbers = rows.rows
+    end_offsets = numbers["end_utc_offset"].zip_with(numbers["end"].is_not_null(), numbers["utc_offset"])
+    return Numbered(with_series(numbers, end_offsets), rows.tables)
 
 
-def _order(rows: pl.DataFrame) -> pl.Series:
+def _order(rows: Numbered) -> pl.Series:
     """By patient, time, kind and code. The other columns only decide between repeats."""
-    further = [
-        name for name in ("unit", "known", "value", "visit_id", "end", "concept") if name in rows.columns
-    ]
-    rows = with_series(rows, once_each(rows["kind"], lambda kinds: kinds.cast(_KINDS_IN_ORDER)))
-    return sorting_order(rows, ["patient_id", "time", "kind", "position", "system", "code"], ties_by=further)
+    keys = rows.with_each("kind", lambda kinds: kinds.cast(_KINDS_IN_ORDER)).sortable([*_ORDER, *_OF_TIES])
+    by, ties_by = ([name for name in names if name in keys] for names in (_ORDER, _OF_TIES))
+    return sorting_order(keys, by, ties_by)

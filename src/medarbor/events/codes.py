@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from medarbor.errors import MedarborError, Note, option
-from medarbor.events.frames import frame_of, without
+from medarbor.events.frames import frame_of
 from medarbor.events.ledger import Ledger
 from medarbor.events.options import ReadOptions
 from medarbor.events.raw import error_at, text_of
@@ -57,7 +57,7 @@ class CleanCodes:
     """By `key`: the `term`, its `kind`, any `reason` to leave it out, and whether it is `usable` to date a
     visit. A drug of several classes has a row for each."""
     terms: pl.DataFrame
-    """The `system`, `code` and `concept` of each term."""
+    """The `kind`, `system`, `code` and `concept` of each term."""
     drug_choices: Counter[tuple[Order, Choice]] = field(default_factory=Counter)
 
 
@@ -103,7 +103,7 @@ def clean_codes(
         for each in code.codes or [None]:
             term = terms.setdefault((kind, system, each, concept), len(terms))
             table.append((key, term, kind, reason, usable))
-    return CleanCodes(frame_of(table, _CLEAN), without(frame_of(terms, _TERMS), "kind"), choices)
+    return CleanCodes(frame_of(table, _CLEAN), frame_of(terms, _TERMS), choices)
 
 
 def _name_systems(codes: list[_Code]) -> None:

@@ -64,25 +64,36 @@ class Distinct(NamedTuple):
 
 
 def distinct(rows: pl.DataFrame) -> Distinct:
-    hashes = rows.hash_rows()
-    firsts = hashes.arg_unique()
-    each = hashes.to_numpy()
-    return Distinct(firsts, pl.Series(places_among(each.take(firsts.to_numpy()), each)))
+    hashes = rows.hash_rows().to_numpy()
+    changes = hashes[1:] != hashes[:-1]
+    if 2 * np.count_nonzero(changes) + FEW_ROWS > len(hashes):
+        return Distinct(*map(pl.Series, _distinct(hashes)))
+    starts = np.append(0, np.flatnonzero(changes) + 1)  # of the runs of equal rows
+    firsts, places = _distinct(hashes[starts])
+    lengths = np.diff(starts, append=len(hashes))
+    return Distinct(pl.Series(starts[firsts].astype(np.uint32)), pl.Series(places.repeat(lengths)))
+
+
+def _distinct(hashes: NDArray[np.uint64]) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
+    firsts = pl.Series(hashes).arg_unique().to_numpy()
+    return firsts, places_among(hashes[firsts], hashes)
 
 
 def places_among(known: NDArray[np.uint64], hashes: NDArray[np.uint64]) -> NDArray[np.uint32]:
     """Where each hash first stands among the known, or else their number.
 
-    A hash's first bits nearly always tell, so few are searched for.
+    Its first bits nearly always tell. Only those that share them with an earlier one are searched for.
     """
-    bits, count = (8 * len(known) + 8).bit_length(), len(known)
-    guesses = np.full(2**bits, count, np.uint32)
-    np.minimum.at(guesses, known >> (64 - bits), np.arange(count, dtype=np.uint32))
+    count, bits = len(known), (8 * len(known) + 8).bit_length()
+    guesses, slots = np.full(2**bits, count, np.uint32), (known >> (64 - bits)).view(np.int64)
+    np.minimum.at(guesses, slots, np.arange(count, dtype=np.uint32))
     places = guesses.take((hashes >> (64 - bits)).view(np.int64))
-    if count and len(wrong := np.flatnonzero((known.take(places, mode="clip") != hashes) & (places < count))):
-        order = np.argsort(known, kind="stable")
-        found = order.take(np.searchsorted(known[order], hashes[wrong]), mode="clip")
-        places[wrong] = np.where(known[found] == hashes[wrong], found, count)
+    padded = np.append(known, np.uint64(0))
+    if len(wrong := np.flatnonzero(padded.take(places) != hashes)):
+        others = np.flatnonzero(known[guesses[slots]] != known)
+        others = others[np.argsort(known[others], kind="stable")]
+        found = np.append(others, count)[np.searchsorted(known[others], hashes[wrong])]
+        places[wrong] = np.where(padded[found] == hashes[wrong], found, count)
     return places
 
 
@@ -123,8 +134,8 @@ def once_each(column: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> p
 
 def select_distinct(rows: pl.DataFrame, **columns: pl.Expr) -> pl.DataFrame:
     """`rows.select(**columns)`, for expressions that do not mind how often a row occurs."""
-    if rows.height < FEW_ROWS:
-        return rows.select(**columns)
+    if rows.height < FEW_ROWS or 2 * rows.head(FEW_ROWS).n_unique() > FEW_ROWS:
+        return rows.select_seq(**columns)
     firsts, places = distinct(rows)
     return rows[firsts].select(**columns)[places]
 
@@ -148,7 +159,7 @@ def sort(rows: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
 def sorting_order(rows: pl.DataFrame, by: Sequence[str], ties_by: Sequence[str] = ()) -> pl.Series:
     """The rows' places, as `sort` would put them. `ties_by` are further columns that seldom matter."""
     if rows.height < FEW_ROWS:
-        return rows.select(pl.arg_sort_by(*by, *ties_by, nulls_last=True, maintain_order=True)).to_series()
+        return _plain_order(rows, [*by, *ties_by])
     # Each row gets one number, which has the columns' ranks as its digits, and its own place as the last.
     keys, bits = np.zeros(rows.height, np.int64), rows.height.bit_length()
     for name in filled(rows[list(by)]):
@@ -161,8 +172,12 @@ def sorting_order(rows: pl.DataFrame, by: Sequence[str], ties_by: Sequence[str] 
         is_tied = np.append(ties, False) | np.append(False, ties)
         places = order[is_tied]
         tied = rows[list(ties_by)][places].insert_column(0, pl.Series("key", keys[is_tied]))
-        order[is_tied] = places[sorting_order(tied, tied.columns)]
+        order[is_tied] = places[_plain_order(tied, tied.columns)]
     return pl.Series(order)
+
+
+def _plain_order(rows: pl.DataFrame, by: Sequence[str]) -> pl.Series:
+    return rows.select(pl.arg_sort_by(by, nulls_last=True, maintain_order=True)).to_series()
 
 
 def _with_digits(keys: NDArray[np.int64], digits: NDArray[Any], base: int = 0) -> NDArray[np.int64]:

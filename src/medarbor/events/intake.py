@@ -45,7 +45,7 @@ _COMMON = (*VISIT_KEY, "source", "timed", *_OFFSETS, *times.COLUMNS, *times.PART
 # Besides those, rows keep these columns.
 _COLUMNS = {
     CODE: ("key", "position", "billed", "on_admission", "stay"),
-    "observation": ("result_key", "value", "concept", "billed"),
+    "observation": ("result_key", "value", "billed"),
     "visit": ("code", "ending", "part_of", "stay_id", "follow_up"),
     "death": ("code",),
 }

@@ -71,8 +71,6 @@ def date_observations(rows: pl.DataFrame, visits: pl.DataFrame) -> pl.DataFrame:
     waits = _TIME.is_null()
     if "billed" in rows.columns:
         waits |= pl.col("billed").fill_null(False) & ~pl.col("stated")
-    elif not rows["time"].has_nulls():
-        return rows
     if not (places := places_in(visits, rows[VISIT_KEY])).count():
         return rows
     visit = visits[[*_START, "known", "closes"]][places]

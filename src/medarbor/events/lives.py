@@ -9,6 +9,7 @@ import polars as pl
 from medarbor.events.days import DAY, END_DAY, END_TIMED, LATEST, end_of_day
 from medarbor.events.frames import looked_up
 from medarbor.events.ledger import Ledger
+from medarbor.events.numbered import Numbered
 from medarbor.events.observations import HIDDEN_AGE, OLDEST, SHIFTED_AGES
 from medarbor.events.schema import IS_FACT, IS_VISIT, PATIENT, TIME, UNDATED
 
@@ -61,9 +62,9 @@ def follow_up_of(visits: pl.DataFrame) -> pl.DataFrame:
 
 def with_deaths_in_hospital(rows: pl.DataFrame, visits: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     """A visit that ended in death dates that death, unless a row of its own does."""
-    fatal = visits.filter(pl.col("ending") == "died").sort("end", nulls_last=True)
-    if fatal.is_empty():
+    if not (is_fatal := visits["ending"] == "died").any():
         return rows
+    fatal = visits.filter(is_fatal).sort("end", nulls_last=True)
     dated = rows.filter(_IS_DEATH, pl.col("code").is_null()).select("patient_id", died=DAY)
     late = fatal.join(dated, on="patient_id").filter(pl.col("died") - END_DAY > timedelta(days=1))
     ledger.count_conflict("a visit that ended in death, though the death is dated later", late.height)
@@ -83,13 +84,26 @@ def with_deaths_in_hospital(rows: pl.DataFrame, visits: pl.DataFrame, ledger: Le
     return pl.concat([rows.filter(~replaced), deaths], how="diagonal")
 
 
-def check_deaths(rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
-    """Count the visits after death, and put an undated death at the patient's last row."""
-    deaths = rows.filter(_IS_DEATH, pl.col("code").is_null()).select("patient_id", died=DAY)
-    late = (
-        rows.filter(IS_VISIT).join(deaths, on="patient_id").filter(DAY - pl.col("died") > timedelta(days=1))
-    )
-    ledger.count_conflict("a visit that starts over a day after the patient's death, kept", late.height)
+def doubtful_patients(rows: Numbered, marks: pl.DataFrame, ledger: Ledger) -> list[pl.Series]:
+    """Those whose birth or death may have to be moved. `marks` has the visits, births and deaths."""
+    patients = []
+    if (is_birth := marks["kind"] == "birth").any():
+        births = marks[["patient_id", "time"]].filter(is_birth)
+        born = rows.each("patient_id", lambda ids: looked_up(ids.to_frame(), births, "time"))
+        ages = (rows.rows["time"] - born).to_numpy()
+        if (is_odd := (ages < np.timedelta64(0)) | (ages > np.timedelta64((OLDEST - 1) * _YEAR))).any():
+            patients.append(rows.frame(["patient_id"]).to_series().filter(is_odd).unique())
+    if (marks["kind"] == "death").any():
+        deaths = marks.filter(_IS_DEATH, pl.col("code").is_null()).select("patient_id", died=DAY)
+        visits = marks.filter(IS_VISIT).join(deaths, on="patient_id")
+        late = visits.filter(DAY - pl.col("died") > timedelta(days=1))
+        ledger.count_conflict("a visit that starts over a day after the patient's death, kept", late.height)
+        patients.append(marks["patient_id"].filter(marks["time"].is_null()))
+    return patients
+
+
+def with_deaths_dated(rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
+    """An undated death stands at the patient's last row."""
     if not rows["time"].has_nulls():
         return rows
     last = pl.when(~_IS_PERIOD).then(pl.max_horizontal("known", "end")).max().over("patient_id")
@@ -103,13 +117,10 @@ def check_deaths(rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     return kept
 
 
-def check_births(rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
+def with_possible_births(rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     """A birth lies before the patient's first record, and not impossibly long before."""
     births = rows[["patient_id", "time"]].filter(rows["kind"] == "birth")
     born = looked_up(rows[["patient_id"]], births, "time").alias("born")
-    ages = (rows["time"] - born).to_numpy()
-    if not ((ages < np.timedelta64(0)) | (ages > np.timedelta64((OLDEST - 1) * _YEAR))).any():
-        return rows
     # Sex and the like are often dated at the birth, and so are no record of their own.
     is_of_birth = _IS_BIRTH | (IS_FACT & (_TIME == _BORN))
     marked = rows.hstack([born]).lazy().with_columns(of_birth=is_of_birth.fill_null(False))

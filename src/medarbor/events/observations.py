@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 
 from medarbor.errors import Note, option
 from medarbor.events.frames import (
-    filled,
     frame_of,
     only,
     select_distinct,
+    with_constant,
     with_each_match,
     with_series,
     without,
@@ -81,6 +81,7 @@ class _Decision(NamedTuple):
     system: str | None = None
     code: str | None = None
     unit: str | None = None
+    concept: str | None = None
     test: str | None = None
     change: str | None = None
     reason: str | None = None
@@ -93,10 +94,10 @@ class _Decision(NamedTuple):
     offset: float = 0
 
 
-_TEXTS = ("system", "code", "unit", "test", "change", "reason")
-_DECISIONS = pl.Schema(
+_WORDS = ["system", "code", "unit", "concept", "test"]
+_DECISIONS = (
     {"result_key": pl.UInt64()}
-    | dict.fromkeys(_TEXTS, pl.String())
+    | dict.fromkeys((*_WORDS, "change", "reason"), pl.String())
     | {"is_age": pl.Boolean()}
     | dict.fromkeys(("number", "scale", "low", "high", "factor", "offset"), pl.Float64())
 )
@@ -154,11 +155,16 @@ class Labs:
             if it.code not in ("age", "sex") or it.system != PATIENT
         ]
 
-    def clean(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Rows from `split_values`, with a clean `system`, `code`, `value` and `unit`.
+    @cached_property
+    def words(self) -> pl.DataFrame:
+        """The text of each decision's rows: `kind`, `system`, `code`, `unit`, `concept` and `test`."""
+        return with_constant(self.decisions[_WORDS], "kind", "observation")
 
-        They gain their `test` and their `test_value` in its usual unit, and perhaps a `change` that was made
-        or a `reason` to leave them out.
+    def clean(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Rows from `split_values`, with a clean `value`, and their place among the `words`.
+
+        They gain their `test_value` in the test's usual unit, a number for their `variable`, and perhaps a
+        `change` that was made or a `reason` to leave them out.
 
         | code  | value | text   | unit   |    | code         | value | unit   | test          | test_value |
         | creat | 300.6 |        | µmol/l | -> | creat        | 300.6 | umol/L | creatinine    | 3.40039    |
@@ -167,8 +173,10 @@ class Labs:
         """
         rows, places = with_each_match(rows, self.decisions["result_key"])
 
+        words, index = pl.Series("words", places), places.astype(np.intp)
+
         def each_row(name: str) -> NDArray[Any]:
-            return self.decisions[name].to_numpy().take(places)
+            return self.decisions[name].to_numpy().take(index)
 
         value = rows["value"].to_numpy()
         value = np.where(np.isnan(value), each_row("number"), value)
@@ -181,10 +189,12 @@ class Labs:
         usual = pl.Series("test_value", value * factor + each_row("offset"), nan_to_null=True)
         if len(converted := np.flatnonzero((factor < 1) | (factor > 1))):  # and so not NaN
             usual = usual.scatter(converted, usual.gather(converted).round_sig_figs(DIGITS))
-        wanted = {"system", "code", "unit", *filled(self.decisions[list(_TEXTS)])}
-        rows = without(rows, "result_key").hstack(only(self.decisions, wanted)[places])
-        rows = _marked(_marked(rows, shifted, "change", SHIFTED), impossible, "reason", IMPOSSIBLE)
-        return with_series(rows, pl.Series("value", value, nan_to_null=True), usual)
+        variables = self.decisions[["system", "code", "unit"]].hash_rows().alias("variable")
+        columns = [words, variables[words], pl.Series("value", value, nan_to_null=True), usual]
+        for name, where, mark in (("change", shifted, SHIFTED), ("reason", impossible, IMPOSSIBLE)):
+            if self.decisions[name].count() or where.any():
+                columns.append(_marked(self.decisions[name], words, where, mark))
+        return with_series(without(rows, "result_key"), *columns)
 
     def test_names(self) -> dict[str, str]:
         """By `SYSTEM:code`, the name of the known test that most of a code's rows are."""
@@ -238,11 +248,11 @@ class Labs:
         ]
 
 
-def _marked(rows: pl.DataFrame, where: NDArray[np.bool_], name: str, mark: str) -> pl.DataFrame:
-    if not where.any():
-        return rows
-    otherwise = pl.col(name) if name in rows else None
-    return rows.with_columns(pl.when(pl.Series(where)).then(pl.lit(mark)).otherwise(otherwise).alias(name))
+def _marked(remarks: pl.Series, places: pl.Series, where: NDArray[np.bool_], mark: str) -> pl.Series:
+    """The remark at each of the places, or else the mark."""
+    choices = pl.concat([remarks, pl.Series([mark])])
+    choices = choices.cast(pl.Enum(choices.drop_nulls().unique()))  # which takes one byte a row
+    return choices[pl.Series(np.where(where, np.uint32(len(remarks)), places.to_numpy()))]
 
 
 def decide(
@@ -308,6 +318,7 @@ def _decision(result: Result, reading: Reading, limits: Range, spelling: Variabl
         system,
         code,
         unit,
+        result.concept,
         test,
         change=result.change,
         reason=EXCLUDED if reading.rule == EXCLUDED else None,

@@ -6,47 +6,36 @@ from zipfile import ZipFile, ZipInfo
 
 import polars as pl
 
-from medarbor.events.frames import FEW_ROWS, distinct, filled, without
-
-_IDS = ("patient_id", "visit_id", "stay_id", "part_of", "stay", "split")
+from medarbor.events.frames import FEW_ROWS, filled, with_series
+from medarbor.events.numbered import Numbered
 
 
 @dataclass(frozen=True)
 class Packed:
-    """Each distinct row of ids, and of other words, is held once, since text is slow to compress.
-
-    patient_id  code  value      ids  words  value       patient_id       code
-    p1          hr    80     ->  0    0      80     and  p1          and  hr
-    p1          hr    95         0    0      95
-    """
+    """`Numbered` rows and their tables, each as compressed Arrow."""
 
     schema: pl.Schema
     height: int
     rows: bytes | pl.DataFrame
-    """As compressed Arrow, less the empty columns. A few rows stay as they are."""
+    """Less the empty columns. A few rows stay as they are."""
     texts: dict[str, bytes]
     """The distinct rows of `ids` and of `words`."""
 
     @classmethod
     def of(
-        cls, rows: pl.DataFrame, order: pl.Series | None = None, schema: pl.Schema | None = None
+        cls, rows: pl.DataFrame | Numbered, order: pl.Series | None = None, schema: pl.Schema | None = None
     ) -> "Packed":
         """The rows, perhaps in another order. `schema` may add columns, which are null, and drop some."""
-        schema = schema or rows.schema
-        if rows.height < FEW_ROWS:
-            rows = rows if order is None else rows[order]
-            return cls(
-                schema, rows.height, pl.concat([schema.to_frame(), rows], how="diagonal")[list(schema)], {}
-            )
-        rows, texts = rows[[name for name in filled(rows) if name in schema]], {}
-        repeating = [name for name, dtype in rows.schema.items() if dtype in (pl.String, pl.UInt64)]
-        ids = [name for name in repeating if name in _IDS]
-        for group, names in {"ids": ids, "words": [name for name in repeating if name not in ids]}.items():
-            if names:
-                firsts, places = distinct(rows[names])
-                texts[group] = _compressed(rows[names][firsts])
-                rows = without(rows.hstack([places.shrink_dtype().alias(group)]), *names)
-        return cls(schema, rows.height, _compressed(rows if order is None else rows[order]), texts)
+        given = rows if isinstance(rows, Numbered) else Numbered(rows)
+        schema, height = schema or given.frame().schema, given.rows.height
+        if height < FEW_ROWS:
+            whole = pl.concat([schema.to_frame(), given.frame()], how="diagonal")[list(schema)]
+            return cls(schema, height, whole if order is None else whole[order], {})
+        wanted = [name for name in filled(given.rows) if name in schema or name in given.tables]
+        given = Numbered(given.rows[wanted], given.tables).with_tables()
+        numbers = pl.DataFrame([it.shrink_dtype() if it.name in given.tables else it for it in given.rows])
+        texts = {name: _compressed(table[filled(table)]) for name, table in given.tables.items()}
+        return cls(schema, height, _compressed(numbers if order is None else numbers[order]), texts)
 
     @property
     def nbytes(self) -> int:
@@ -71,16 +60,26 @@ class Packed:
             parts = {name: zipped.read(name) for name in zipped.namelist()}
         return cls(schema, height, parts.pop("rows"), parts)
 
+    def numbered(self) -> Numbered:
+        """Without the empty columns."""
+        if isinstance(self.rows, pl.DataFrame):
+            return Numbered(self.rows)
+        rows = pl.read_ipc_stream(self.rows)
+        rows = with_series(rows, *(rows[name].cast(pl.UInt32) for name in self.texts))
+        return Numbered(rows, {name: pl.read_ipc_stream(content) for name, content in self.texts.items()})
+
     def scan(self) -> pl.LazyFrame:
-        """For reading only some columns."""
+        """For giving only some columns their text."""
         if isinstance(self.rows, pl.DataFrame):
             return self.rows.lazy()
-        rows = pl.read_ipc_stream(self.rows)
-        columns = {name: pl.lit(None, dtype) for name, dtype in self.schema.items()}
-        columns |= {name: pl.col(name) for name in rows.columns if name in columns}
-        for group, content in self.texts.items():
-            columns |= {text.name: pl.lit(text).gather(pl.col(group)) for text in pl.read_ipc_stream(content)}
-        return rows.lazy().select(**columns)
+        given = self.numbered()
+        columns = {
+            name: pl.col(name) if name in given.rows else pl.lit(None, dtype)
+            for name, dtype in self.schema.items()
+        }
+        for name, table in given.tables.items():
+            columns |= {text.name: pl.lit(text).gather(pl.col(name)) for text in table}
+        return given.rows.lazy().select_seq(**columns)
 
 
 def _compressed(rows: pl.DataFrame) -> bytes:

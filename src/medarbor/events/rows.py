@@ -10,16 +10,17 @@ from medarbor.events import known
 from medarbor.events.days import DAY, EARLIEST, LOCAL_TIME
 from medarbor.events.decisions import Decisions
 from medarbor.events.frames import (
-    filled,
+    distinct,
     only,
+    ranks,
     repeated,
     sort,
-    with_constant,
     with_each_match,
     with_series,
     without,
 )
 from medarbor.events.ledger import Ledger, counts_of
+from medarbor.events.numbered import Numbered
 from medarbor.events.observations import Labs
 from medarbor.events.positions import from_one
 from medarbor.events.schema import SCHEMA, VISIT_KEY
@@ -28,7 +29,8 @@ from medarbor.events.visits import moved
 NO_TIME = "no time, and no visit that has one"
 _START = ("time", "timed", "utc_offset", "known", "stated")
 _OF_CODES = (*VISIT_KEY, *_START, "key", "position", "billed", "on_admission", "stay")
-_OF_RESULTS = (*VISIT_KEY, *_START, "result_key", "value", "concept", "billed")
+_OF_RESULTS = (*VISIT_KEY, *_START, "result_key", "value", "billed")
+_NUMBERS = {name for name, dtype in SCHEMA.items() if dtype != pl.String}
 
 
 def with_clean_codes(rows: pl.DataFrame, decisions: Decisions, ledger: Ledger) -> pl.DataFrame:
@@ -47,7 +49,7 @@ def with_clean_codes(rows: pl.DataFrame, decisions: Decisions, ledger: Ledger) -
     return rows
 
 
-def code_rows(rows: pl.DataFrame, visits: pl.DataFrame, decisions: Decisions, ledger: Ledger) -> pl.DataFrame:
+def code_rows(rows: pl.DataFrame, visits: pl.DataFrame, decisions: Decisions, ledger: Ledger) -> Numbered:
     rows = ledger.keep_without_reason(rows)
     if rows["visit"].has_nulls():
         rows = _keep(rows, pl.col("visit").is_not_null(), NO_TIME, ledger)
@@ -59,12 +61,13 @@ def code_rows(rows: pl.DataFrame, visits: pl.DataFrame, decisions: Decisions, le
     if ledger.visits["merged"]:
         places = visits.with_row_index().select(pl.min("index").over(VISIT_KEY)).to_series()
         rows = rows.with_columns(visit=places.gather(rows["visit"]))
+    rows = only(rows, {"row", "visit", "term", *_NUMBERS})
     if decisions.options.record == "whole":
         rows = _without_repeats(rows, ["visit", "term", "time", "timed"], ledger)
     else:
         rows = _without_repeats(rows, ["visit", "term"], ledger, best_position=True)
-    terms = decisions.codes.terms
-    return rows.hstack([*visits[VISIT_KEY][rows["visit"]], *terms[filled(terms) or ["code"]][rows["term"]]])
+    numbers = only(rows, _NUMBERS).hstack([rows["visit"].alias("ids"), rows["term"].alias("words")])
+    return Numbered(numbers, {"ids": visits[VISIT_KEY], "words": decisions.codes.terms})
 
 
 def _keep(rows: pl.DataFrame, wanted: pl.Expr, reason: str, ledger: Ledger) -> pl.DataFrame:
@@ -100,28 +103,38 @@ def observation_rows(
     labs: Labs,
     visits: pl.DataFrame,
     moves: pl.DataFrame | None,
-    others: list[pl.DataFrame],
+    others: list[Numbered],
     ledger: Ledger,
-) -> pl.DataFrame:
+) -> Numbered:
     rows = labs.clean(only(rows, _OF_RESULTS).with_row_index("row"))
     if "reason" in rows and rows["reason"].count():
         is_usable = rows["reason"].is_null()
-        usable, lost = without(rows, "reason").filter(is_usable), rows.filter(~is_usable)
+        rows, lost = without(rows, "reason").filter(is_usable), rows.filter(~is_usable)
         # Half of a blood pressure may be kept, and then its row is.
-        is_half = np.isin(lost["row"].to_numpy(), usable["row"].to_numpy())
+        is_half = np.isin(lost["row"].to_numpy(), rows["row"].to_numpy())
         lost = lost.filter(~is_half, pl.col("row").is_first_distinct())
         ledger.left_out += counts_of(lost["reason"])
-        for reason, *cells in lost.select("reason", "code", "value", "unit").head(100).iter_rows():
+        examples = Numbered(lost.head(100), {"words": labs.words}).frame()
+        for reason, *cells in examples[["reason", "code", "value", "unit"]].iter_rows():
             ledger.note_example(reason, " ".join(str(cell) for cell in cells if cell is not None))
-        rows = usable
-    rows = moved(known.date_observations(rows, visits), moves)
+    if "billed" in rows or rows["time"].has_nulls():
+        rows = known.date_observations(rows.hstack(labs.words[["system", "code"]][rows["words"]]), visits)
     if rows["time"].has_nulls():
-        rows = _keep(known.date_lasting_facts(rows, others), pl.col("time").is_not_null(), NO_TIME, ledger)
+        rows = known.date_lasting_facts(
+            rows, [part.frame(["patient_id", "time", "known"]) for part in others]
+        )
+    if rows["time"].has_nulls():
+        rows = _keep(rows, pl.col("time").is_not_null(), NO_TIME, ledger)
     if "change" in rows and rows["change"].count():
         ledger.changed += counts_of(rows[["row", "change"]].drop_nulls().unique()["change"])
-    rows = only(rows, {"row", *SCHEMA})
-    rows = _without_repeats(rows, [*VISIT_KEY, "system", "code", "unit", "time", "value"], ledger)
-    return with_constant(rows, "kind", "observation")
+    rows = moved(rows, moves)
+    firsts, places = distinct(rows[VISIT_KEY])
+    numbers = only(rows, {"row", "variable", "words", *_NUMBERS}).hstack([places.alias("ids")])
+    if (concepts := labs.words["concept"]).count():
+        numbers = numbers.hstack([ranks(concepts)[numbers["words"]]])
+    numbers = _without_repeats(numbers, ["ids", "variable", "time", "value"], ledger)
+    tables = {"ids": rows[VISIT_KEY][firsts], "words": labs.words}
+    return Numbered(only(numbers, {*tables, *_NUMBERS}), tables)
 
 
 def _without_repeats(

@@ -132,8 +132,9 @@ class Events:
 
 def public_rows(schema: pl.Schema, shard: Packed) -> pl.DataFrame:
     """One shard in the `public_schema` of its events."""
-    rows = shard.scan().select(schema.names()).collect(engine="in-memory")
-    return visits_of_codes(rows.rechunk()) if schema == CODES_SCHEMA else rows
+    if schema == CODES_SCHEMA:
+        return visits_of_codes(shard.numbered())
+    return shard.scan().select(schema.names()).collect(engine="in-memory")
 
 
 def _on_rows(function: Callable[[pl.DataFrame], Result], shard: Packed) -> Result:

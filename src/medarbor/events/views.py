@@ -1,19 +1,19 @@
 """The event table as users get it: visits of codes, or the whole record."""
 
-from datetime import time
-
 import polars as pl
 
-from medarbor.events.frames import looked_up, sort, without
+from medarbor.events.frames import only, places_in, sorting_order, with_series
+from medarbor.events.numbered import Numbered
 from medarbor.events.schema import CODES_SCHEMA, IS_VISIT, VISIT_KEY
 
+_DAY = 86_400_000_000  # microseconds
 _OF_CODES = ["kind", "position", "system", "code"]
 
 
 def further_columns(shard: pl.LazyFrame, visits_are_typed: bool) -> list[str]:
     """The whole record's optional columns that say something which its other columns do not."""
-    is_midnight = pl.col("time").dt.time() == time.min
-    looks_timed = ~is_midnight | (pl.col("known").dt.time() != time.max)
+    is_midnight = pl.col("time").to_physical() % _DAY == 0
+    looks_timed = ~is_midnight | ((pl.col("known").to_physical() + 1) % _DAY != 0)
     has_zone = (pl.col("utc_offset") != 0) | (pl.col("end_utc_offset") != 0)
     tells_stay = (pl.col("stay_id") != pl.col("visit_id")).fill_null(not visits_are_typed)
     telling = {
@@ -28,18 +28,23 @@ def further_columns(shard: pl.LazyFrame, visits_are_typed: bool) -> list[str]:
     return [name for name in telling if found[name].item()]
 
 
-def visits_of_codes(events: pl.DataFrame) -> pl.DataFrame:
+def visits_of_codes(events: Numbered) -> pl.DataFrame:
     """The codes in a shard of the record "codes", with their visit's start as their time.
 
     visit_id  time         kind        code       ->  visit_id  time         kind        code
     1         03-01 08:00  visit                      1         03-01 08:00  medication  C03C
     1         03-02 11:00  medication  C03C
     """
-    visits = events[[*VISIT_KEY, "time", "split"]].filter(events["kind"] == "visit")
-    places = looked_up(events[VISIT_KEY], visits[VISIT_KEY].with_row_index("visit"), "visit")
-    codes = events[["time", *_OF_CODES]].hstack([places]).with_row_index()
-    codes = codes.filter((events["kind"] != "visit") & places.is_not_null())
+    events = events.with_tables()
+    is_visit = events.each("kind", lambda kinds: kinds == "visit")
+    visits = Numbered(events.rows.filter(is_visit), events.tables).frame([*VISIT_KEY, "time"])
+    places = places_in(visits, events.tables["ids"][VISIT_KEY])[events.rows["ids"]].alias("visit")
+    codes = only(events.rows, ("ids", "words", "time", "position")).hstack([places])
+    codes = codes.filter(~is_visit & places.is_not_null())
+    starts = visits["time"][codes["visit"]]
     # The codes of one time and kind are in order already.
-    at_start = codes["time"].equals(visits["time"].gather(codes["visit"]))
-    codes = sort(without(codes, "time"), ["visit", *(["kind", "index"] if at_start else _OF_CODES)])
-    return codes.hstack(visits[codes["visit"]])[CODES_SCHEMA.names()]
+    by = ["visit", "kind"] if codes["time"].equals(starts) else ["visit", *_OF_CODES]
+    keys = Numbered(codes, events.tables).sortable(by)
+    codes = with_series(codes, starts)[sorting_order(keys, [name for name in by if name in keys])]
+    rows = Numbered(codes, events.tables).frame(CODES_SCHEMA)
+    return pl.concat([CODES_SCHEMA.to_frame(), rows], how="diagonal")

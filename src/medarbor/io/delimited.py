@@ -18,7 +18,7 @@ from medarbor.io.items import Item, Keys
 from medarbor.io.text import HEADER_LINES, MAX_LINE, ROW, header_row, read_blocks
 
 MAX_COLUMNS = 10_000
-BLOCK = 16 << 20
+BLOCK = 8 << 20
 _SEPARATOR = re.compile(r"[,;\t|]")
 _EXCEL_NOTE = re.compile(r'"?sep=."?[,;]*')
 # A line to end each block with. It is read as a row, unless a quoted cell is still open: that, it closes.
@@ -70,7 +70,7 @@ class DelimitedText:
             row += rows.height
             if len(unfinished) > MAX_LINE:
                 break
-            if (too_long := rows.filter(_filled(spare))).height:
+            if rows[spare].count() and (too_long := rows.filter(_filled(spare))).height:
                 raise self._too_many_cells(too_long[ROW][0])
             rows = rows.select(*wanted, ROW)
             if "'" in text or "=" in text:
@@ -84,7 +84,7 @@ class DelimitedText:
         """Whole lines as people type them, in the form that the parser takes."""
         text += "" if text.endswith("\n") or not text else "\n"
         # An empty line would be passed over, and the rows below it would get wrong numbers.
-        if text.startswith("\n") or "\n\n" in text:
+        if text.startswith("\n") or re.search("\n\n", text):
             text = re.sub(r"(?m)^\n", " \n", text)
         if '"' not in text:
             return text

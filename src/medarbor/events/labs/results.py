@@ -33,6 +33,7 @@ class Result:
 
     key: int
     written_text: str | None
+    concept: str | None
     variable: Variable
     count: int
     values: Counter[float]
@@ -90,7 +91,7 @@ def distinct_results(tallied: pl.DataFrame) -> tuple[list[Result], list[int]]:
         count = values[key].total()
         del values[key][None]
         results.append(
-            Result(key, cells.get("text"), Variable(system, code, unit, concept), count, values[key])
+            Result(key, cells.get("text"), concept, Variable(system, code, unit, concept), count, values[key])
         )
     return results, uncoded
 
