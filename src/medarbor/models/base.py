@@ -231,7 +231,10 @@ class Model(nn.Module):
 
     def score_chunks(self, examples: Examples) -> Iterator[tuple[Examples, NDArray[np.float32]]]:
         """Some patients at a time, so that nothing holds all questions by all labels."""
-        return ((chunk, self.score(chunk.batch)) for chunk in examples.chunks(self.chunk_steps))
+        steps = self.chunk_steps
+        if steps < 512 and examples.costs.sum() >= 2 * len(examples.times):
+            steps *= 2  # many labels make chunks small, and most of these steps get no scores
+        return ((chunk, self.score(chunk.batch)) for chunk in examples.chunks(steps))
 
     def size(self) -> int:
         """The number of learnt parameters that a prediction uses."""

@@ -1,12 +1,13 @@
 """The measurements on which a run relies heavily, and which of them some data lacks."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from medarbor.features.batch import AGE, BORN, FEMALE, MALE
 from medarbor.features.cohort import Cohort
-from medarbor.features.ragged import Flags, Floats
+from medarbor.features.ragged import Flags, Floats, spans
 from medarbor.features.record import OBSERVATION, UNIT, Record
 from medarbor.models.base import Model
 from medarbor.runs.manifest import Reliance
@@ -26,7 +27,8 @@ def heavy_inputs(model: Model, validation: Cohort) -> list[Reliance]:
     record = cohort.record
     measured = {record.nodes[i] for i in record.used(record["kind"] == OBSERVATION)}
     inputs = sorted({AGE} | measured.intersection(schema.variables.index) - {FEMALE, MALE})
-    shares = {node: patients_having(cohort, node) / len(cohort) for node in inputs if "=" not in node}
+    having = patients_having(cohort, [node for node in inputs if "=" not in node])
+    shares = {node: count / len(cohort) for node, count in having.items()}
     inputs = sorted(filter(shares.__getitem__, shares), key=lambda node: -shares[node])[:_INPUTS]
     if not inputs:
         return []
@@ -37,7 +39,10 @@ def heavy_inputs(model: Model, validation: Cohort) -> list[Reliance]:
 
     whole = scores(record)
     effects = {
-        node: float(np.abs(whole - scores(record.where(~_rows_of(record, node)))).mean()) for node in inputs
+        node: float(
+            np.abs(whole - scores(record.where(~_nodes_of(record, node).take(record["node"])))).mean()
+        )
+        for node in inputs
     }
     least = max(_HEAVY_SHARE * sum(effects.values()), _LEAST_EFFECT)
     return [
@@ -59,21 +64,23 @@ def _sample(cohort: Cohort) -> Cohort:
     return replace(cohort, questions=questions.where(middle))
 
 
-def _rows_of(record: Record, node: str) -> Flags:
+def _nodes_of(record: Record, node: str) -> Flags:
     """A birth and a stated age are one input."""
     if node == AGE:
-        is_input = [each.partition(UNIT)[0] in (AGE, BORN) for each in record.nodes]
-    else:
-        is_input = [each == node for each in record.nodes]
-    return np.array(is_input, bool).take(record["node"])
+        return np.array([each.partition(UNIT)[0] in (AGE, BORN) for each in record.nodes], bool)
+    return np.array([each == node for each in record.nodes], bool)
 
 
-def patients_having(cohort: Cohort, node: str) -> int:
-    """Of the patients who are asked about, those who have an input by their last question."""
+def patients_having(cohort: Cohort, inputs: Sequence[str]) -> dict[str, int]:
+    """For each input, how many of the patients who are asked about have it by their last question."""
+    if not inputs:
+        return {}
     record, questions = cohort.record, cohort.questions
     asked = np.flatnonzero(questions.lengths)
-    last = np.full(len(cohort), np.iinfo(np.int64).min)
-    last[asked] = questions["time"][questions.offsets[asked + 1] - 1]
-    rows = np.flatnonzero(_rows_of(record, node))
-    owners = record.owners[rows]
-    return len(np.unique(owners[record["known"][rows] <= last[owners]]))
+    seen = record.known_by(asked, questions["time"][questions.offsets[asked + 1] - 1])
+    places = np.full(len(record.nodes), len(inputs))
+    for place, node in enumerate(inputs):
+        places[_nodes_of(record, node)] = place
+    has = np.zeros((len(cohort), len(inputs) + 1), bool)
+    has[asked.repeat(seen), places[record["node"][spans(record.offsets[asked], seen)]]] = True
+    return dict(zip(inputs, has.sum(0).tolist(), strict=False))

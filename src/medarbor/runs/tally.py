@@ -41,7 +41,7 @@ class Tally:
             asked=int(np.count_nonzero(cohort.questions.lengths)),
             returning=int((cohort.lengths > 1).sum()),
             ranked_diagnoses=int(is_ranked.sum()),
-            having_heavy=Counter({each.node: patients_having(cohort, each.node) for each in relies_on}),
+            having_heavy=Counter(patients_having(cohort, [each.node for each in relies_on])),
         )
 
         def by_node(counts: Ints) -> Counter[str]:

@@ -100,8 +100,8 @@ def _vectors(trained: TrainedModel, schema: Schema, cohort: Cohort) -> pl.DataFr
     model, questions, frames = trained.model, cohort.questions, []
     for chunk in schema.examples(cohort, "latest").chunks(model.chunk_steps):
         with torch.inference_mode():
-            vectors = _represent(model, chunk.batch)
-        if vectors is None:
+            parts = [_represent(model, part) for _, part in model.parts(chunk.batch)]
+        if not (vectors := [part for part in parts if part is not None]):
             raise MedarborError(
                 f"The model {trained.name} makes no vector for a patient.", "Train a network, such as arbor."
             )
@@ -111,7 +111,7 @@ def _vectors(trained: TrainedModel, schema: Schema, cohort: Cohort) -> pl.DataFr
         columns = {
             "patient_id": pl.Series(cohort.patient_ids[patients].tolist(), dtype=pl.String),
             "time": pl.Series(times, dtype=pl.Datetime("us")),
-            "vector": np.ascontiguousarray(vectors.flatten(1).float().cpu().numpy()),
+            "vector": np.ascontiguousarray(torch.cat(vectors).flatten(1).float().cpu().numpy()),
         }
         frames.append(pl.DataFrame(columns))
     return pl.concat(frames) if frames else None

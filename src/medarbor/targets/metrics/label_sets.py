@@ -1,5 +1,7 @@
 """The papers' metrics, for each visit. Every function takes tables of visits by labels."""
 
+from math import isqrt
+
 import numpy as np
 
 from medarbor.features.ragged import Flags, Floats, Ints
@@ -54,15 +56,16 @@ def top(scores: Floats, k: int) -> Flags:
     only those are searched.
     """
     (rows, labels), k = scores.shape, min(k, scores.shape[1])
-    piles = min(labels, 16 * k)
+    piles = min(labels, 2 * isqrt(labels * k))
     depth, over = divmod(labels, piles)
     best = scores[:, : labels - over].reshape(rows, depth, piles).max(1)
     best[:, :over] = np.maximum(best[:, :over], scores[:, labels - over :])
     floors = np.maximum(np.partition(best, -k, axis=1)[:, -k], np.finfo(scores.dtype).min)
-    row, pile = np.nonzero(best >= floors[:, None])
+    row, pile = np.divmod(np.flatnonzero(best >= floors[:, None]), piles)
     held = pile[:, None] + piles * np.arange(depth + 1)
-    reaching = (scores[row[:, None], held.clip(0, labels - 1)] >= floors[row, None]) & (held < labels)
-    row, label, rank = in_order(scores, row.repeat(reaching.sum(1)), held[reaching])
+    values = scores.take(labels * row[:, None] + held, mode="clip")
+    searched, place = np.nonzero((values >= floors[row, None]) & (held < labels))
+    row, label, rank = in_order(scores, row[searched], held[searched, place])
     chosen = np.zeros(scores.shape, bool)
     chosen[row[rank <= k], label[rank <= k]] = True
     return chosen
