@@ -32,6 +32,9 @@ from medarbor.workers import chosen_jobs, working
 
 log = logging.getLogger("medarbor")
 
+_MOST_ROWS_COPIED = 25_000_000
+"""About a gigabyte. Each process that trains beside another gets its own copy of the rows."""
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -106,6 +109,9 @@ def _in_parallel(jobs: list[_Job], options: ComparisonOptions, out: Path) -> dic
     if finished := sum(_is_finished(job.folder, options) for job in jobs):
         log.info("%d of %d runs are already in %s and are only scored.", finished, len(jobs), out)
     workers = chosen_jobs.get() or gpus(options.device) or max(1, cpu_count() // options.threads)
+    if workers > 1 and not chosen_jobs.get() and jobs[0].data.cohort.record.lengths.sum() > _MOST_ROWS_COPIED:
+        log.info(f"The runs go one at a time, to save memory. With {option('jobs')}, each holds every row.")
+        workers = 1
     pool = Parallel(
         min(workers, len(jobs)),
         return_as="generator_unordered",
