@@ -13,12 +13,15 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from medarbor.events.days import DAY, EARLIEST, END_DAY, END_TIMED, INSTANT, LATEST
-from medarbor.events.frames import sort
+from medarbor.events.frames import repeated, sort, without
 from medarbor.events.ledger import Ledger
 from medarbor.events.schema import IS_VISIT, TIME, VISIT_KEY
 
 _END, _ENDING, _KNOWN, _TIME = pl.col("end"), pl.col("ending"), pl.col("known"), pl.col("time")
 _STAY_KEY = ["patient_id", "stay_id"]
+_OF_VISITS = [*VISIT_KEY, "stay_id", "kind", "code", "time", "timed", "utc_offset", "known", "end"]
+_OF_VISITS += ["end_utc_offset", "ending"]
+_IS_IN_STAY, _IS_OPEN = IS_VISIT & pl.col("stay_id").is_not_null(), _ENDING.eq_missing("open")
 _DAY = timedelta(days=1)
 _WEEK, _MONTH, _YEAR = 7 * _DAY, 30 * _DAY, 365 * _DAY
 _IS_PART = (pl.col("part_of") != pl.col("visit_id")).fill_null(False)
@@ -37,26 +40,33 @@ def stays(events: pl.DataFrame) -> pl.DataFrame:
     of its discharge. The end is null for an open stay, and where it is unknown. `discharged` is the end, or
     where that is unknown, when the stay's last row is known. It is null only for an open stay.
     """
-    visits = events.filter(IS_VISIT, pl.col("stay_id").is_not_null()).with_columns(end=KNOWN_END)
-    is_open = _ENDING.eq_missing("open")
-    by_stay = visits.sort("patient_id", EARLIEST, "known").group_by(_STAY_KEY, maintain_order=True)
-    admissions = by_stay.agg(pl.first("time", "timed", "utc_offset"), pl.min("known"))
-    in_order_of_end = visits.sort(is_open, _END.fill_null(LATEST), _ENDING.ne_missing("interim"), "time")
-    discharges = in_order_of_end.unique(_STAY_KEY, keep="last").select(
-        *_STAY_KEY, "end", "end_utc_offset", "ending"
+    visits = events[_OF_VISITS].filter(_IS_IN_STAY).with_columns(end=KNOWN_END)
+    if visits.height > 1:
+        visits = visits.sort("patient_id", EARLIEST, "known")
+    found = (
+        _joined(visits) if len(repeated(visits[_STAY_KEY])) else without(visits, "visit_id", "kind", "code")
     )
-    found = admissions.join(discharges, on=_STAY_KEY, maintain_order="left")
+    if {"open", "interim"}.intersection(found["ending"].to_list()):
+        # The bill that would have ended the patient's latest stay has not come yet.
+        is_open = _IS_OPEN | (_ENDING.eq_missing("interim") & pl.col("patient_id").is_last_distinct())
+        found = found.with_columns(
+            end=pl.when(~is_open).then(_END), ending=pl.when(is_open).then(pl.lit("open")).otherwise(_ENDING)
+        )
+    if not found["end"].has_nulls():
+        return found.hstack([found["end"].alias("discharged")])
+    last_known = _last_known(found, visits, events)
+    return found.with_columns(discharged=pl.when(~_IS_OPEN).then(_END.fill_null(last_known)))
 
-    # The bill that would have ended the patient's latest stay has not come yet.
-    is_open |= _ENDING.eq_missing("interim") & pl.col("patient_id").is_last_distinct()
-    found = found.with_columns(
-        end=pl.when(~is_open).then(_END), ending=pl.when(is_open).then(pl.lit("open")).otherwise(_ENDING)
-    )
-    discharged = _END
-    if found["end"].has_nulls():
-        last_known = _last_known(found, visits, events)
-        discharged = pl.when(_ENDING.ne_missing("open")).then(_END.fill_null(last_known))
-    return found.with_columns(discharged=discharged)
+
+def _joined(visits: pl.DataFrame) -> pl.DataFrame:
+    """The visits of each stay as one, from its first admission to its last discharge."""
+    by_stay = visits.group_by(_STAY_KEY, maintain_order=True)
+    admissions = by_stay.agg(pl.first("time", "timed", "utc_offset"), pl.min("known"))
+    in_order_of_end = visits.sort(_IS_OPEN, _END.fill_null(LATEST), _ENDING.ne_missing("interim"), "time")
+    discharges = in_order_of_end.unique(_STAY_KEY, keep="last")[
+        [*_STAY_KEY, "end", "end_utc_offset", "ending"]
+    ]
+    return admissions.join(discharges, on=_STAY_KEY, maintain_order="left")
 
 
 def _last_known(found: pl.DataFrame, visits: pl.DataFrame, events: pl.DataFrame) -> pl.Series:

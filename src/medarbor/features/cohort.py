@@ -11,7 +11,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from medarbor.events.schema import IS_VISIT, KINDS, SPLITS, Kind
+from medarbor.events.frames import distinct, places_in, without
+from medarbor.events.schema import ICU, KINDS, SPLITS, Kind
 from medarbor.features.hashing import Hashes, hash_texts, mix, sums
 from medarbor.features.ragged import Codes, Flags, Ints, PatientRows, offsets_of, spans
 from medarbor.features.record import DAY, Record
@@ -75,20 +76,19 @@ class Cohort:
     @staticmethod
     def from_events(events: pl.DataFrame) -> "Cohort":
         """The patients of one shard, in whatever order its rows are, with no questions yet."""
-        _, firsts, owners = np.unique(
-            events["patient_id"].hash().to_numpy(), return_index=True, return_inverse=True
-        )
-        patient_ids = events["patient_id"].gather(firsts)
-        in_order = patient_ids.arg_sort().to_numpy()
-        owners = np.argsort(in_order)[owners]
-        splits = events["split"].gather(firsts[in_order]).to_list()
+        firsts, patients = distinct(events[["patient_id"]])
+        people = events[["patient_id", "split"]][firsts]
+        patient_ids = people["patient_id"].to_numpy()
+        in_order = np.argsort(patient_ids)
+        owners = np.argsort(in_order)[patients.to_numpy()]
+        splits = people["split"].to_numpy()[in_order]
 
-        rows = events[["visit_id", "time", "kind", "code"]].hstack([pl.Series("owner", owners)])
-        keys = rows[["owner", "visit_id"]].hash_rows()
-        visits = rows.hstack([keys.alias("key")]).filter(IS_VISIT).sort("owner", "time", "visit_id")
+        keys = events[["visit_id"]].hstack([pl.Series("owner", owners)])
+        is_visit = (events["kind"] == "visit") & events["code"].ne_missing(ICU)
+        visits = keys.hstack([events["time"]]).filter(is_visit).sort("owner", "time", "visit_id")
         offsets = offsets_of(np.bincount(visits["owner"].to_numpy(), minlength=len(firsts)))
         starts = visits["time"].to_numpy().view(np.int64)
-        places = _places(keys.to_numpy(), visits["key"].to_numpy())
+        places = np.nan_to_num(places_in(visits, keys).to_numpy(), nan=-1).astype(np.int64)
 
         # The table says it of codes. Any other row has a time of its own if that is not its visit's start.
         times, said = events["time"].to_numpy().view(np.int64), events["own_time"]
@@ -96,7 +96,7 @@ class Cohort:
         own_time = said.zip_with(said.is_not_null(), pl.Series(differs) | (events["kind"] == "observation"))
         numbers = np.where(places < 0, -1, places - offsets[owners])
         return Cohort(
-            patient_ids=patient_ids.to_numpy()[in_order],
+            patient_ids=patient_ids[in_order],
             splits=np.array([-1 if split is None else SPLITS.index(split) for split in splits], np.int64),
             offsets=offsets,
             visit_ids=visits["visit_id"].to_numpy(),
@@ -107,10 +107,12 @@ class Cohort:
 
     def with_questions(self, table: pl.DataFrame) -> "Cohort":
         """With a study's table of questions. Its columns of times become microseconds."""
-        places = pl.DataFrame({"patient_id": self.patient_ids}, {"patient_id": pl.String})
-        table = table.join(places.with_row_index("owner"), on="patient_id").sort("owner", "time")
-        offsets = offsets_of(np.bincount(table["owner"].to_numpy(), minlength=len(self)))
-        columns = {c.name: c.to_physical().to_numpy() for c in table.drop("patient_id", "owner")}
+        ids = pl.DataFrame({"patient_id": self.patient_ids.tolist()}, {"patient_id": pl.String})
+        owners = places_in(ids, table[["patient_id"]]).to_numpy()
+        own = np.flatnonzero(~np.isnan(owners))
+        order = own[np.lexsort((table["time"].to_numpy()[own], owners[own]))]
+        offsets = offsets_of(np.bincount(owners[own].astype(np.int64), minlength=len(self)))
+        columns = {c.name: c.to_physical().to_numpy() for c in without(table, "patient_id")[order]}
         return replace(self, questions=PatientRows(offsets, columns))
 
     def pinned(self) -> "Cohort":
@@ -277,13 +279,6 @@ class Cohort:
         """A digest of the whole cohort, from which no patient can be read back."""
         marked = self.signatures + self.splits.astype(np.uint64) * with_split
         return hashlib.sha256(np.sort(marked).astype("<u8").tobytes()).hexdigest()[:32]
-
-
-def _places(keys: Hashes, among: Hashes) -> Ints:
-    """Where each key stands among some others, or -1."""
-    order = np.append(np.argsort(among), -1)
-    places = order[np.searchsorted(among[order[:-1]], keys)]
-    return np.where(np.append(among, np.uint64(0))[places] == keys, places, -1)
 
 
 def _no_questions(patients: int) -> PatientRows:

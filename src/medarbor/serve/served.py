@@ -3,19 +3,19 @@
 request, file or FHIR -> clean -> Events -> ask -> Question -> predict or explain
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from medarbor.api.predictor import Predictor, trained_model
 from medarbor.errors import MedarborError, option
 from medarbor.events.labs.review import read_lab_map
 from medarbor.events.options import DEFAULTS
-from medarbor.events.schema import IS_CODE, IS_FACT, KINDS
+from medarbor.events.schema import KINDS
 from medarbor.events.table import Events
 from medarbor.features.cohort import Cohort
 from medarbor.features.examples import Examples
@@ -34,14 +34,13 @@ from medarbor.serve.requests import clean_request
 from medarbor.serve.timeline import Timeline
 from medarbor.serve.wording import notes_on, warnings_as_notes
 from medarbor.study.definition import END
+from medarbor.study.times import IS_CARE
 from medarbor.tasks.schema import Schema
 from medarbor.terminology.drugs.map_files import read_drug_map
 
 _OTHER_MOMENTS = (END, "discharge", "admission")
 """Where a patient cannot be asked about at one moment, the first of these that works is offered."""
 AS_TRAINED = QuestionOptions()
-IS_CARE = ~IS_FACT & ~pl.col("kind").is_in(["birth", "death", "enrolment"])
-"""A birth and a sex alone are no record to predict from."""
 
 
 class Question(NamedTuple):
@@ -224,6 +223,7 @@ def has_care(events: Events) -> bool:
 
 def check_events(events: Events, job: str = "predict") -> None:
     """Refuse one patient's record if it is past the service's limits."""
-    rows = events.frame()
-    codes = rows.filter(IS_CODE | (pl.col("kind") == "visit")).group_by("visit_id").agg(IS_CODE.sum())
-    check_size(codes[:, 1].to_list(), int((rows["kind"] == "observation").sum()), job)
+    rows = events.frame()[["visit_id", "kind", "code"]].rows()
+    codes = dict.fromkeys((visit for visit, kind, _ in rows if kind == "visit"), 0)
+    codes |= Counter(visit for visit, kind, code in rows if kind in KINDS and code is not None)
+    check_size(list(codes.values()), sum(kind == "observation" for _, kind, _ in rows), job)

@@ -1,9 +1,10 @@
 """A table of questions with its attrition: who was left out, at which step."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
+import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict
 
@@ -107,11 +108,22 @@ class Questions(Attrition):
 
     def without(self, cause: str, which: pl.Expr) -> Self:
         """Leave out the questions for which `which` is true, and not those for which it is null."""
-        kept = self.rows.filter(~which.fill_null(False))
-        questions = self.rows.height - kept.height
-        patients = self.patients - kept["patient_id"].n_unique() if questions else 0
-        step = Step(cause=cause, questions=questions, patients=patients)
-        return replace(self, rows=kept, all_steps=(*self.all_steps, step))
+        return self.without_each({cause: which})
+
+    def without_each(self, causes: Mapping[str, pl.Expr]) -> Self:
+        """As `without`, for several causes in turn. None may depend on which other questions there are."""
+        marks = self.rows.with_columns(**causes)[["patient_id", *causes]]
+        is_kept, steps = np.ones(marks.height, bool), []
+        for cause in causes:
+            questions = patients = 0
+            if marks[cause].any():
+                before, is_kept = is_kept, is_kept & ~marks[cause].fill_null(False).to_numpy()
+                questions = int(before.sum() - is_kept.sum())
+                had, have = (marks["patient_id"].filter(each).n_unique() for each in (before, is_kept))
+                patients = had - have
+            steps.append(Step(cause=cause, questions=questions, patients=patients))
+        rows = self.rows if is_kept.all() else self.rows.filter(is_kept)
+        return replace(self, rows=rows, all_steps=(*self.all_steps, *steps))
 
     def requiring(self, cause: str, condition: pl.Expr) -> Self:
         """Keep the questions that meet one of the user's conditions."""

@@ -82,7 +82,7 @@ class Eligibility:
             asked = _with_first(asked, finder.find(times)).requiring(f"has not had {entry}", has_had)
         for entry, finder in self.lacking.items():
             asked = _with_first(asked, finder.find(times)).requiring(f"has had {entry}", ~has_had)
-        return asked.with_rows(asked.rows.select(columns))
+        return asked.with_rows(asked.rows[columns])
 
 
 def _with_first(asked: Questions, occurrences: pl.DataFrame) -> Questions:

@@ -60,7 +60,7 @@ class FollowUp:
 
         `promised_until` is the same, had the data not ended first.
         """
-        study, rows = self.study, times.with_patient(questions, "last", "care_known")
+        study, rows = self.study, times.with_patient(questions, "last")
         stated = for_patient(study.followed_to) if study.followed_to else None
         if study.ends_with_the_stay:
             # A stay is followed to its end, and an open one for as long as the data runs.
@@ -101,7 +101,9 @@ class FollowUp:
         until = pl.col("until")
         if self.enrolled == "some":  # from the first care, as if the first period had begun then
             firsts = times.periods.group_by(PATIENT).agg(first_until=until.first())
-            rows = rows.join(firsts, on=PATIENT, how="left", maintain_order="left")
+            rows = times.with_patient(rows, "care_known").join(
+                firsts, on=PATIENT, how="left", maintain_order="left"
+            )
             has_had_care = pl.col("care_known") <= _TIME
             until = until.fill_null(pl.when(has_had_care).then(pl.col("first_until").fill_null(NEVER)))
         elif self.enrolled == "none":

@@ -8,6 +8,7 @@ import polars as pl
 
 from medarbor.errors import MedarborError, option
 from medarbor.events.days import INSTANT, REST_OF_DAY
+from medarbor.events.frames import without
 from medarbor.events.schema import TIME
 from medarbor.study.attrition import Questions
 from medarbor.study.definition import Study
@@ -26,6 +27,20 @@ _INDEX_EVENT = pl.col("index_event_time")
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 OWN_DAY = pl.when("is_next_day").then(_TIME - INSTANT).otherwise(_TIME)
 """The moment from which a question's offset, steps and spans are counted."""
+_NOT_ASKABLE = {
+    "dead by then": pl.col("died") <= _TIME,
+    "before any record": pl.col("first") > _TIME,
+    "already left intensive care": (_TIME > _INDEX_EVENT) & pl.col("in_icu") & (_LEFT <= _TIME),
+    "already discharged": (_TIME > _INDEX_EVENT) & _LEFT.is_not_null() & (_STAY_END <= _TIME),
+}
+_IS_REPEAT = (_TIME.shift(-1) == _TIME) & (pl.col(PATIENT) == pl.col(PATIENT).shift(-1))
+"""Two index events may be known at once, or lead to one moment. The later one is asked about."""
+_IS_NEXT_DAY = (
+    (pl.col("known") - pl.col("earliest") == timedelta(days=1))
+    & (pl.col("latest") == pl.col("known"))
+    & _LEFT.is_not_null()
+)
+"""A stay that begins on the date of a discharge is known an instant after that day has ended."""
 
 
 def at_events(study: Study, index: Finder, follow_up: FollowUp | None, times: PatientTimes) -> Questions:
@@ -38,19 +53,8 @@ def at_events(study: Study, index: Finder, follow_up: FollowUp | None, times: Pa
     found = _once_a_visit(index.find(times), times)
     if times.predicting and "discharge" in study.index_milestones:
         found = pl.concat([found, _as_if_discharged(times)], how="diagonal")
-    rows = found.select(
-        PATIENT,
-        "left",
-        "in_icu",
-        "stay_end",
-        "visit_id",
-        time="known",
-        index_event_time="known",
-        # A stay that begins on the date of a discharge is known an instant after that day has ended.
-        is_next_day=(pl.col("known") - pl.col("earliest") == timedelta(days=1))
-        & (pl.col("latest") == pl.col("known"))
-        & _LEFT.is_not_null(),
-    )
+    columns = [PATIENT, "left", "in_icu", "stay_end", "visit_id"]
+    rows = found.select(columns, time="known", index_event_time="known", is_next_day=_IS_NEXT_DAY)
     asked = Questions(times.with_offset(rows.sort(PATIENT, "time", "left")))
     events = any_of(study.index_events).removeprefix("a ")
     asked = asked.after_losing(f"has no {events}", times.patients.height - asked.patients)
@@ -91,19 +95,14 @@ def askable(asked: Questions, times: PatientTimes) -> Questions:
     The others get the `stay_end` of the stay under way, if there is one.
     """
     rows = times.with_death(times.with_patient(_with_stay_end(asked.rows, times), "first"))
-    asked = asked.with_rows(rows).without("dead by then", pl.col("died") <= _TIME)
-    asked = asked.without("before any record", pl.col("first") > _TIME)
-    is_later = _TIME > _INDEX_EVENT
-    asked = asked.without("already left intensive care", is_later & pl.col("in_icu") & (_LEFT <= _TIME))
-    asked = asked.without("already discharged", is_later & _LEFT.is_not_null() & (_STAY_END <= _TIME))
-    # Two index events may be known at once, or lead to one moment. The later one is asked about.
-    is_repeat = (_TIME.shift(-1) == _TIME) & (pl.col(PATIENT) == pl.col(PATIENT).shift(-1))
-    asked = asked.without("same moment as another", is_repeat)
-    return asked.with_rows(asked.rows.drop("first", "died_earliest"))
+    asked = asked.with_rows(rows).without_each(_NOT_ASKABLE).without("same moment as another", _IS_REPEAT)
+    return asked.with_rows(without(asked.rows, "first", "died_earliest"))
 
 
 def _with_stay_end(rows: pl.DataFrame, times: PatientTimes) -> pl.DataFrame:
     """An arrival keeps its own stay, even if that is over."""
+    if not rows["left"].has_nulls():
+        return rows
     under_way = times.with_stay(rows.select(PATIENT, "time"))["stay_end"]
     is_own = _LEFT.is_not_null() | (_STAY_END > _TIME)
     return rows.with_columns(stay_end=pl.when(is_own).then(_STAY_END).otherwise(under_way))
@@ -111,9 +110,9 @@ def _with_stay_end(rows: pl.DataFrame, times: PatientTimes) -> pl.DataFrame:
 
 def _once_a_visit(found: pl.DataFrame, times: PatientTimes) -> pl.DataFrame:
     """The first code or result that is known in each stay, other visit or, with neither, day."""
-    recorded = found.filter("is_recorded").drop("stay_end").sort(PATIENT, "latest")
-    if recorded.is_empty():
+    if not found["is_recorded"].any():
         return found
+    recorded = found.filter("is_recorded").drop("stay_end").sort(PATIENT, "latest")
     recorded = times.with_visit(recorded, own_stay=pl.col("stay_id"))
     recorded = times.with_stay(recorded, at="latest").sort("known", maintain_order=True)
     visit = pl.coalesce("own_stay", "stay_id", "visit_id", pl.col("day").cast(pl.String))

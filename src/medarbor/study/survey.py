@@ -10,7 +10,7 @@ import polars as pl
 
 from medarbor.events.schema import IS_FACT, KINDS
 from medarbor.events.table import Events
-from medarbor.study.times import LONGEST_STAY, PATIENT, STAY_KEY, PatientTimes
+from medarbor.study.times import IS_CARE, LONGEST_STAY, PATIENT, STAY_KEY, PatientTimes
 
 log = logging.getLogger("medarbor")
 
@@ -25,6 +25,8 @@ _LONG_GAP = timedelta(days=15 * 365)
 _NEARLY_ALL, _FEW = 0.8, 0.05
 _KIND = pl.col("kind")
 _IS_CODE_OR_TEST = _KIND.is_in([*KINDS, "observation"])
+_IS_MARK = ~_IS_CODE_OR_TEST | (IS_FACT & (pl.col("code") == "age"))
+_HAS_TIME_OF_DAY = (pl.col("timed") & IS_CARE).any()
 _CODE_KEY = ["kind", "system", "code", "concept", "test", "unit"]
 
 
@@ -116,12 +118,10 @@ class Survey:
 
 def _survey(shard: pl.DataFrame, visit_kinds: tuple[str, ...], *, codes: bool, answers: bool) -> _Found:
     times = PatientTimes(shard, visit_kinds)
-    is_mark = ~_IS_CODE_OR_TEST | (IS_FACT & (pl.col("code") == "age"))
-    marks = shard.lazy().filter(is_mark).select("kind", "code", pl.col("stay_id").is_not_null()).unique()
-    is_care = ~_KIND.is_in(["birth", "death", "enrolment"]) & ~IS_FACT
+    marks = shard[["kind", "system", "code", "stay_id"]].filter(_IS_MARK)
     return _Found(
-        marks=set(marks.collect(engine="in-memory").rows()),
-        has_times_of_day=shard.select((pl.col("timed") & is_care).any()).item(),
+        marks={(kind, code, stay is not None) for kind, _, code, stay in marks.iter_rows()},
+        has_times_of_day=shard.select(_HAS_TIME_OF_DAY).item(),
         codes=_distinct_codes(times, with_bills=answers) if codes else pl.DataFrame(),
         patients=follow_up_of(times) if answers else pl.DataFrame(),
     )
@@ -147,7 +147,7 @@ def _distinct_codes(times: PatientTimes, *, with_bills: bool) -> pl.DataFrame:
 
 
 def follow_up_of(times: PatientTimes) -> pl.DataFrame:
-    """A shard's `patients`, with their death, and the first moment and last day of their enrolment.
+    """A shard's `patients` and `contacts`, with their death and the start and last day of their enrolment.
 
     `has_open_stay` also holds where a stay's end is not stated, or may be mistyped.
     """
@@ -156,7 +156,9 @@ def follow_up_of(times: PatientTimes) -> pl.DataFrame:
         enrolled_since=pl.min("since"), enrolled_to=pl.max("last_day")
     )
     deaths = times.deaths.select(PATIENT, died="latest", died_in_stay="in_stay")
-    rows = times.patients.join(enrolment, on=PATIENT, how="left", maintain_order="left")
+    rows = times.patients.hstack(times.contacts.drop(PATIENT)).join(
+        enrolment, on=PATIENT, how="left", maintain_order="left"
+    )
     return rows.join(deaths, on=PATIENT, how="left", maintain_order="left").with_columns(
         is_dead=pl.col("died").is_not_null() | pl.col(PATIENT).is_in(times.undated_deaths.implode()),
         has_open_stay=pl.col(PATIENT).is_in(times.asked_stays.filter(is_open)[PATIENT].implode()),

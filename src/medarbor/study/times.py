@@ -9,10 +9,12 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
 import polars as pl
 
 from medarbor.events.days import DAY, EARLIEST, END_DAY, END_TIMED, INSTANT, LATEST, REST_OF_DAY, local_day
-from medarbor.events.schema import IS_FACT, IS_ICU, IS_VISIT, UNDATED, VISIT_KEY
+from medarbor.events.frames import with_series
+from medarbor.events.schema import IS_FACT, IS_ICU, IS_VISIT, TIME, UNDATED, VISIT_KEY
 from medarbor.events.stays import KNOWN_END, stays
 
 PATIENT = "patient_id"
@@ -21,10 +23,29 @@ NEVER = datetime(9000, 1, 1)
 """When an open stay ends."""
 LONGEST_STAY = timedelta(days=365)
 """A stay that ends later than this after the data does has a mistyped end, and counts as open."""
+IS_CARE = ~IS_FACT & ~pl.col("kind").is_in(["birth", "death", "enrolment"])
+"""A birth and a sex alone are no record to predict from."""
 
 _KIND, _KNOWN, _LEFT, _TIME = pl.col("kind"), pl.col("known"), pl.col("left"), pl.col("time")
 _IS_ENROLMENT = _KIND == "enrolment"
 _IS_UNDATED = pl.col("code").eq_missing(UNDATED)
+_FIRST_AND_LAST = (
+    _KNOWN.min().alias("first"),
+    pl.coalesce(pl.when(~_IS_ENROLMENT).then(_KNOWN).max(), _KNOWN.max()).alias("last"),
+)
+_ENDS_ON_A_DATE = (pl.col("end") == _LEFT) & ~END_TIMED
+_OF_STAYS = {
+    "earliest": EARLIEST,
+    "latest": LATEST,
+    "known": _KNOWN,
+    "left": _LEFT,
+    "left_earliest": pl.when(_ENDS_ON_A_DATE).then(_LEFT - REST_OF_DAY).otherwise(_LEFT),
+    "left_day": pl.coalesce(END_DAY, local_day(_LEFT)),
+    "has_end": pl.col("end").is_not_null(),
+}
+_NO_DEATHS = pl.DataFrame(
+    schema={PATIENT: pl.String, "earliest": TIME, "latest": TIME, "in_stay": pl.Boolean}
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,24 +64,27 @@ class PatientTimes:
 
     @cached_property
     def patients(self) -> pl.DataFrame:
-        """For each patient, when their `first` and `last` rows are known, and the local days of the
-        `last_start` of anything and of the `last_contact`, which may be a visit's end.
+        """For each patient, when their `first` and `last` rows are known."""
+        return (
+            self.rows[[PATIENT, "kind", "known"]].group_by(PATIENT, maintain_order=True).agg(_FIRST_AND_LAST)
+        )
+
+    @cached_property
+    def contacts(self) -> pl.DataFrame:
+        """For each patient, the local days of the `last_start` of anything and of the `last_contact`, which
+        may be a visit's end.
 
         A birth, or a fact such as sex, is no care: `care_known` and `care_time` are of the first other row.
         """
         is_care = (_KIND != "birth") & ~IS_FACT
         rows = self.rows.select(
             PATIENT,
-            "known",
             "time",
-            recorded=pl.when(~_IS_ENROLMENT).then(_KNOWN),
             care=pl.when(is_care).then(_KNOWN),
             start=pl.when(~_IS_ENROLMENT).then(DAY),
             end=pl.when(_KIND == "visit").then(END_DAY),
         )
         return rows.group_by(PATIENT, maintain_order=True).agg(
-            first=_KNOWN.min(),
-            last=pl.coalesce(pl.max("recorded"), _KNOWN.max()),
             last_start=pl.max("start"),
             last_contact=pl.max_horizontal(pl.max("start"), pl.max("end")),
             care_known=pl.min("care"),
@@ -88,9 +112,12 @@ class PatientTimes:
         2        04-01 00:00  04-01 23:59  04-01 23:59  04-03 23:59  04-03 00:00    04-03    dates alone
         3        06-01 08:00  06-01 08:00  06-01 08:00  NEVER        NEVER          NEVER    open
         """
+        found = self._as_stays(self.rows)
+        if found.height < 2:
+            return found
         # A stay that begins on the day of a discharge still comes after it.
-        after_discharge = _LEFT.shift().over(PATIENT) + INSTANT
-        return self._as_stays(self.rows).with_columns(latest=pl.max_horizontal("latest", after_discharge))
+        after_discharge = pl.when(pl.col(PATIENT) == pl.col(PATIENT).shift()).then(_LEFT.shift() + INSTANT)
+        return found.with_columns(latest=pl.max_horizontal("latest", after_discharge))
 
     @cached_property
     def asked_stays(self) -> pl.DataFrame:
@@ -98,11 +125,13 @@ class PatientTimes:
         return self._as_stays(self.rows.with_columns(self._asked_at)) if self.visit_kinds else self.stays
 
     def _as_stays(self, rows: pl.DataFrame) -> pl.DataFrame:
-        is_open = pl.col("discharged").is_null()
-        if self.predicting:
-            is_open |= pl.col("end").is_null() & pl.col(PATIENT).is_last_distinct()
-        left = pl.when(is_open).then(NEVER).otherwise(pl.max_horizontal("discharged", "known"))
-        return _with_ends(stays(rows), left)
+        found, left = stays(rows), pl.max_horizontal("discharged", "known")
+        if found["end"].has_nulls():
+            is_open = pl.col("discharged").is_null()
+            if self.predicting:
+                is_open |= pl.col("end").is_null() & pl.col(PATIENT).is_last_distinct()
+            left = pl.when(is_open).then(NEVER).otherwise(left)
+        return found.with_columns(left=left).select(STAY_KEY, **_OF_STAYS)
 
     @cached_property
     def icu(self) -> pl.DataFrame:
@@ -110,11 +139,8 @@ class PatientTimes:
         stay_ends = self.stays.select(*STAY_KEY, stay_end="left")
         rows = self._marks.filter(IS_ICU).join(stay_ends, on=STAY_KEY, how="left", maintain_order="left")
         left = pl.coalesce(KNOWN_END, "stay_end", pl.lit(NEVER))
-        return (
-            _with_ends(rows, left)
-            .with_columns(rows["stay_end"])
-            .with_columns(pl.coalesce("stay_end", "left"))
-        )
+        stay_end = pl.coalesce("stay_end", "left")
+        return rows.with_columns(left=left).select(STAY_KEY, **_OF_STAYS, stay_end=stay_end)
 
     @cached_property
     def deaths(self) -> pl.DataFrame:
@@ -122,10 +148,10 @@ class PatientTimes:
 
         A death on the day of a discharge is in that stay, and so comes no later than its end.
         """
+        if not (self.rows["kind"] == "death").any():
+            return _NO_DEATHS
         rows = self._marks.filter(_KIND == "death", ~_IS_UNDATED)
         rows = rows.select(PATIENT, "timed", day=DAY, earliest=EARLIEST, latest=LATEST)
-        if rows.is_empty():
-            return rows.select(PATIENT, "earliest", "latest", in_stay=pl.col("timed"))
         visits = pl.concat([self.stays, self.asked_stays]) if self.visit_kinds else self.stays
         visits = visits.select(PATIENT, "left", "left_earliest", "left_day", began="earliest")
         rows = nearest(rows, visits, "began", at="latest")
@@ -183,33 +209,22 @@ class PatientTimes:
     def with_offset(self, questions: pl.DataFrame) -> pl.DataFrame:
         """The questions with the `utc_offset` of the patient's nearest row."""
         if not (self.rows["utc_offset"] != 0).any():
-            return questions.with_columns(utc_offset=pl.lit(0, pl.Int16))
+            return with_series(questions, pl.Series("utc_offset", np.zeros(questions.height, np.int16)))
         zones = self.rows.select(PATIENT, "utc_offset", then="time")
         found = nearest(questions, zones, "then", direction="nearest").drop("then")
         return found.with_columns(pl.col("utc_offset").fill_null(0))
 
     def with_patient(self, rows: pl.DataFrame, *names: str) -> pl.DataFrame:
-        """The rows with some columns of `patients`."""
-        return rows.join(self.patients.select(PATIENT, *names), on=PATIENT, how="left", maintain_order="left")
+        """The rows with some columns of `patients`, or of `contacts`."""
+        table = self.patients if names[0] in self.patients.columns else self.contacts
+        return rows.join(table[[PATIENT, *names]], on=PATIENT, how="left", maintain_order="left")
 
     def with_death(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The rows with when their patient `died`, at the earliest and the latest."""
+        if self.deaths.is_empty():
+            return rows.with_columns(died=pl.lit(None, TIME), died_earliest=pl.lit(None, TIME))
         deaths = self.deaths.select(PATIENT, died="latest", died_earliest="earliest")
         return rows.join(deaths, on=PATIENT, how="left", maintain_order="left")
-
-
-def _with_ends(rows: pl.DataFrame, left: pl.Expr) -> pl.DataFrame:
-    ends_on_a_date = (pl.col("end") == _LEFT) & ~END_TIMED
-    return rows.with_columns(left=left).select(
-        *STAY_KEY,
-        earliest=EARLIEST,
-        latest=LATEST,
-        known=_KNOWN,
-        left=_LEFT,
-        left_earliest=pl.when(ends_on_a_date).then(_LEFT - REST_OF_DAY).otherwise(_LEFT),
-        left_day=pl.coalesce(END_DAY, local_day(_LEFT)),
-        has_end=pl.col("end").is_not_null(),
-    )
 
 
 def nearest(
