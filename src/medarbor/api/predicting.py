@@ -1,5 +1,6 @@
 """The verbs that use a run: `evaluate`, `predict`, `explain`, `vectors` and `embeddings`."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,23 +11,26 @@ import polars as pl
 
 from medarbor.api.guard import check_outputs
 from medarbor.api.outputs import LongTable, check_earlier_report, check_earlier_table
-from medarbor.errors import MedarborError, option
+from medarbor.errors import MedarborError, option, printable
 from medarbor.events.schema import KINDS, Kind
 from medarbor.io.addresses import without_password
 from medarbor.io.tables import is_parquet
-from medarbor.io.write import check_table_path
+from medarbor.io.write import check_table_path, write_table
 from medarbor.options import Device, ExplainOptions, PredictOptions, QuestionOptions, Scoring, input_files
 from medarbor.readers import ReadOptions, Source
 from medarbor.runs import storage
 from medarbor.runs.assessment import Assessment, assess
 from medarbor.runs.explain.embeddings import Agreement
 from medarbor.runs.explain.frame import to_frame
+from medarbor.runs.explain.overall import Overall, overall_in
 from medarbor.runs.prediction import predictions
 from medarbor.runs.trained import TrainedModel
 from medarbor.runs.vectors import patient_vectors
 
 if TYPE_CHECKING:
     from medarbor.report.attributes import Attributes
+
+log = logging.getLogger("medarbor")
 
 RunOrFolder = TrainedModel | Path
 
@@ -120,10 +124,30 @@ def explain(
     reading: ReadOptions,
     *,
     device: Device = "cpu",
-) -> Explanation:
+    overall: bool = False,
+    out: Path | None = None,
+    overwrite: bool = False,
+) -> Explanation | Overall:
+    """One patient's predictions or, with `overall`, what the run relies on in all of them."""
+    if overall and patient is not None:
+        raise MedarborError(f"{option('overall')} is for all patients.", f"Leave out {option('patient')}.")
+    if out and not overall:
+        raise MedarborError(f"{option('out')} is for the ranking of inputs.", f"Add {option('overall')}.")
+    if out:
+        check_table_path(out)
+        check_outputs([out], [run, data, *input_files(study)], reading, could_be_data=False)
+        check_earlier_table(out, overwrite, "rank", "importance", "leak")
     trained = open_run(run, device)
-    shards = trained.shards(data, reading, study, "predict")
-    return Explanation(trained, *trained.explain(shards, patient, wanted))
+    if not overall:
+        shards = trained.shards(data, reading, study, "predict")
+        return Explanation(trained, *trained.explain(shards, patient, wanted))
+    found = overall_in(trained, data, reading, study, wanted.codes)
+    log.info("%s", " ".join(found.notes))
+    if found.leak_warning:
+        log.warning("%s", printable(found.leak_warning))
+    if out:
+        write_table([found.to_frame()], out)
+    return found
 
 
 def vectors(

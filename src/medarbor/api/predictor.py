@@ -103,17 +103,32 @@ class Predictor:
         top: int = 5,
         codes: str | Iterable[str] | None = None,
         reasons: int = 5,
+        overall: bool = False,
+        out: StrPath | None = None,
+        overwrite: bool = False,
         **options: Any,
     ) -> pl.DataFrame:
         """Which of a patient's codes raised or lowered their `top` predictions, or those in `codes`: a row
-        for each of the strongest `reasons`, in points of probability. A lone patient needs no naming."""
+        for each of the strongest `reasons`, in points of probability. A lone patient needs no naming.
+
+        With `overall`: a row for each test, code and group, by how much the run relies on it in all patients.
+        """
         if codes is not None:
             several = isinstance(codes, Iterable) and not isinstance(codes, str)
             codes = [str(code) for code in codes] if several else [str(codes)]
         options |= {"top": top, "codes": codes, "reasons": reasons}
         given = Keywords(options, ExplainOptions, QuestionOptions, ReadOptions)
         groups = given[ExplainOptions], given[QuestionOptions], given[ReadOptions]
-        return api.explain(self._trained, data, patient, *groups).to_frame()
+        found = api.explain(
+            self._trained,
+            data,
+            patient,
+            *groups,
+            overall=overall,
+            out=path_or_none(out, "out"),
+            overwrite=overwrite,
+        )
+        return found.to_frame()
 
 
 def trained_model(predictor: Predictor) -> "TrainedModel":

@@ -102,13 +102,16 @@ def explain(
     /,
     *,
     patient: str | None = None,
+    overall: bool = False,
+    out: Path | None = None,
+    overwrite: OverwriteResult = False,
     wanted: Annotated[ExplainOptions, Parameter(name="*", consume_multiple=True)] = ExplainOptions(),
     json: Json = False,
     device: Computing = "cpu",
     study: Study = QuestionOptions(),
     reading: Reading = ReadOptions(),
 ) -> None:
-    """Show which of a patient's codes raised or lowered each prediction.
+    """Show which of a patient's codes raised or lowered each prediction, or what a run relies on overall.
 
     Each code is taken out of the record, and the model is asked again.
 
@@ -116,12 +119,29 @@ def explain(
     ----------
     patient
         The patient's id; needless if the data holds only one.
+    overall
+        Rank the tests, codes and groups over all patients, and flag any that alone nearly gives the answer.
+    out
+        For --overall: also write every input's row to this CSV or Parquet file.
     """
-    explanation = api.explain(run, data, patient, wanted, study, reading, device=device)
+    found = api.explain(
+        run,
+        data,
+        patient,
+        wanted,
+        study,
+        reading,
+        device=device,
+        overall=overall,
+        out=out,
+        overwrite=overwrite,
+    )
+    if out:
+        log.info("Wrote the ranking to %s.", out)
     if json:
-        show_json(explanation.to_dict())
+        show_json(found.to_dict())
     else:
-        show_explanation(explanation)
+        show_explanation(found)
 
 
 def vectors(

@@ -1,11 +1,14 @@
 """What `explain` prints."""
 
+from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
+from medarbor.cli.printing import show_table
 from medarbor.errors import printable
 
 if TYPE_CHECKING:
     from medarbor.api.predicting import Explanation
+    from medarbor.runs.explain.overall import Effect, Overall
 
 
 _NOTE = (
@@ -16,14 +19,49 @@ _NOTE_ON_MOMENTS = (
     "\nPoints are the probability with a code or measurement minus that with it never recorded. They show\n"
     "what the model uses, not what causes illness."
 )
+_NOTE_ON_OVERALL = (
+    "Points are the probability with an input minus that with it never recorded. Importance is their mean\n"
+    "size over all patients. They show what the model uses, not what causes illness."
+)
+_INPUTS_SHOWN, _GROUPS_SHOWN = 20, 10
 
 
-def show_explanation(explanation: "Explanation") -> None:
+def show_explanation(explanation: "Explanation | Overall") -> None:
+    from medarbor.runs.explain.overall import Overall
+
+    if isinstance(explanation, Overall):
+        _show_overall(explanation)
+        return
     run, predictions = explanation.run, explanation.predictions
     _say(f"Predicting {run.task.title} for patient {explanation.patient_id}, by {run.name}")
     show_reasons(predictions)
     _show_paths(predictions)
     print(_NOTE_ON_MOMENTS if any("time" in prediction for prediction in predictions) else _NOTE)
+
+
+def _show_overall(found: "Overall") -> None:
+    run = found.run
+    _say(f"What {run.name} relies on to predict {run.task.prediction}, in {found.patients:,} patients")
+    groups = [effect for effect in found.effects if effect.level == "group"]
+    singles = [effect for effect in found.effects if effect.level != "group"]
+    for title, effects in (("test or code", singles[:_INPUTS_SHOWN]), ("group", groups[:_GROUPS_SHOWN])):
+        if effects:
+            print()
+            show_table([title, "importance", "who has it", "direction", "points"], map(_effect_row, effects))
+    if not found.effects:
+        print("\nNo input moves its predictions.")
+    print(f"\n{_NOTE_ON_OVERALL}")
+
+
+def _effect_row(effect: "Effect") -> list[str]:
+    shape = ", ".join(f"{points:+.1f} at {value:g}" for value, points in effect.shape.items())
+    return [
+        shorten(effect.name, 50, placeholder="...") + " (a leak?)" * effect.leak,
+        f"{effect.importance:.2f}",
+        f"{effect.share:.1%}",
+        shorten(f"{effect.direction} {effect.label or ''}", 50, placeholder="..."),
+        f"{shape} {effect.unit or ''}" if shape else f"{effect.points:+.1f}",
+    ]
 
 
 def show_reasons(explained: list[dict[str, Any]]) -> None:
@@ -79,9 +117,9 @@ def _show_paths(explained: list[dict[str, Any]]) -> None:
 
 
 def _title(entry: dict[str, Any]) -> str:
-    if entry["name"] and entry["system"] in ("OUTCOME", "PATIENT", "VISIT", "TEST", "PANEL"):
-        return str(entry["name"])
-    return " ".join(filter(None, [entry["system"] and entry["code"], entry["name"]]))
+    from medarbor.runs.explain.naming import title_of
+
+    return title_of(entry["system"] or "", entry["code"], entry["name"] or "")
 
 
 def _say(text: str) -> None:

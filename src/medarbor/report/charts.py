@@ -54,7 +54,7 @@ _BASELINES = (
     {"color": "#55616a", "linestyle": "--", "linewidth": 1.1},
 )
 GUIDE: dict[str, Any] = {"color": "#c5ccd1", "linewidth": 0.8}
-_WIDTH = 4.2
+WIDTH = 4.2
 """In inches. Each figure is one panel, so that they stand side by side, or on a phone in a column."""
 _CATEGORIES = 20
 
@@ -94,7 +94,7 @@ def chart(axes: Axes, caption: str = "", title: str = "") -> Chart:
 
 
 def panel(title: str, height: float = 2.9, **properties: Any) -> Axes:
-    axes: Axes = Figure((_WIDTH, height)).add_subplot(title=_wrapped([title], 48)[0], **properties)
+    axes: Axes = Figure((WIDTH, height)).add_subplot(title=_wrapped([title], 48)[0], **properties)
     return axes
 
 
@@ -160,7 +160,7 @@ class CodeMaps:
 
     def charts(self) -> list[Chart]:
         """The maps, and then their key."""
-        maps = [chart(self._draw(panel(title, _WIDTH), title, 4500)) for title in self.maps]
+        maps = [chart(self._draw(panel(title, WIDTH), title, 4500)) for title in self.maps]
         key = panel("", 0.3 + 0.29 * len(self.styles))
         key.set_axis_off()
         key.legend(*self._key(64), loc="upper left", fontsize=8, handletextpad=0.2, borderaxespad=0)
@@ -168,7 +168,7 @@ class CodeMaps:
 
     def figure(self, title: str) -> Figure:
         """One map, with its key beside it."""
-        figure = Figure((2 * _WIDTH, 5.2))
+        figure = Figure((2 * WIDTH, 5.2))
         self._draw(figure.add_subplot(title=title), title, 9000)
         figure.legend(*self._key(44), loc="outside right center", fontsize=8, handletextpad=0.2)
         return figure

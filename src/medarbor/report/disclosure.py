@@ -12,6 +12,7 @@ from scipy.sparse import csr_array, vstack
 from medarbor.features.ragged import Flags, Ints
 
 MIN_PATIENTS = 11
+OLDEST_SHOWN = 90
 TOO_FEW = "too few"
 HIDDEN = "hidden"
 """Stands for a count that need not be small itself, but would give a small one away."""

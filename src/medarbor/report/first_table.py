@@ -10,7 +10,7 @@ from medarbor.features.examples import Examples
 from medarbor.features.ragged import Flags, Floats, Ints
 from medarbor.features.record import DAY
 from medarbor.report import groups
-from medarbor.report.disclosure import HIDDEN, MIN_PATIENTS, Disclosure, roughly
+from medarbor.report.disclosure import HIDDEN, MIN_PATIENTS, OLDEST_SHOWN, Disclosure, roughly
 from medarbor.report.evidence import Evidence
 from medarbor.report.table import ReportTable
 from medarbor.report.views import View
@@ -18,7 +18,6 @@ from medarbor.runs.measuring import without_inputs
 
 _PARTS = ("training", "validation")
 _FACTS = ("age", "sex")
-_OLDEST_SHOWN = 90
 
 
 @dataclass(frozen=True)
@@ -109,7 +108,7 @@ def _quantities(evidence: Evidence, part: Part) -> Iterator[tuple[str, Floats | 
     """Each has a value for each question."""
     examples, batch, cohort = part.examples, part.examples.batch, part.cohort
     patients = examples.patients[examples.owners]
-    yield "age in years", batch.age.clip(max=_OLDEST_SHOWN)
+    yield "age in years", batch.age.clip(max=OLDEST_SHOWN)
     yield "days since the first record", ((batch.times - cohort.first_times[patients]) / DAY).clip(0)
     yield "the patient's visits in all", cohort.lengths[patients]
     yield "entries known when asked", batch.seen

@@ -16,7 +16,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from medarbor.errors import option
 from medarbor.io.write import write_text
 from medarbor.options import Scoring
-from medarbor.report import charts, flow, groups, population
+from medarbor.report import charts, flow, groups, population, whole_model
 from medarbor.report.attributes import Attributes
 from medarbor.report.disclosure import MIN_PATIENTS, Disclosure, roughly
 from medarbor.report.evidence import Evidence
@@ -192,6 +192,7 @@ def _details(evidence: Evidence, view: View, attributes: Attributes | None) -> d
     groupings, outcomes = view.groupings(examples, groupings), view.outcomes(examples)
     disclosure = Disclosure(examples.owners, outcomes, [grouping.groups for grouping in groupings])
     scored = Part("scored", evidence.assessment.cohort, examples, outcomes, groupings, disclosure)
+    relied_on = whole_model.overall(evidence)
     # Where two tables would together tell a small count, the earlier one here keeps its figures.
     return {
         "by_group": view.by_groups(evidence, groupings, disclosure),
@@ -202,6 +203,9 @@ def _details(evidence: Evidence, view: View, attributes: Attributes | None) -> d
         "differences": population.differences(evidence, hides_rate=view.hides_rate(evidence)),
         "has_attributes": attributes is not None,
         "by_label": view.by_label(evidence),
+        "relied_on": relied_on,
+        "reliance": whole_model.reliance(relied_on),
+        "coefficients": whole_model.coefficient_table(evidence),
     }
 
 

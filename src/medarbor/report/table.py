@@ -34,9 +34,13 @@ class ReportTable:
     note: str = ""
     words: int = 1
     """So many columns hold words. The rest hold figures."""
+    whole: str = ""
+    """The CSV to save, if the rows are only an extract of it."""
 
     def to_csv(self) -> str:
         """For a spreadsheet or a manuscript."""
+        if self.whole:
+            return self.whole
         rows = [list(map(_text, row)) for row in (self.header, *self.rows) if row]
         text = io.StringIO()
         write_csv([pl.DataFrame(rows, orient="row")], text)

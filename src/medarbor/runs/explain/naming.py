@@ -45,12 +45,16 @@ def names_of(schema: Schema, nodes: set[str]) -> dict[str, str]:
     return {node: names.get(node) or _OWN_NAMES.get(node) or others.name(node) for node in nodes}
 
 
+def title_of(system: str, code: str, name: str) -> str:
+    """As a reader would say it: "Creatinine", or "I50 Heart failure". A code in words only repeats a name."""
+    is_name_enough = system in _OWN_SYSTEMS or code != code.upper()
+    return name if name and is_name_enough else f"{code} {name}".strip()
+
+
 def titles_of(schema: Schema, nodes: Collection[str], may_show: Callable[[str], bool]) -> dict[str, str]:
-    """By node, as a reader would say it: "Creatinine", or "I50 Heart failure"."""
     names, titles = names_of(schema, set(nodes)), {}
     for node in nodes:
         plain = node.partition(UNIT)[0]
-        (system, _, code), name = plain.partition(":"), names[plain]
-        title = name if name == code or (name and system in _OWN_SYSTEMS) else f"{code} {name}".strip()
-        titles[node] = title if node == ROOT or may_show(node) else _UNNAMED
+        system, _, code = plain.partition(":")
+        titles[node] = title_of(system, code, names[plain]) if node == ROOT or may_show(node) else _UNNAMED
     return titles

@@ -1,14 +1,14 @@
 """One patient's predictions with their reasons, by name, as plain dictionaries."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from medarbor.errors import MedarborError
+from medarbor.errors import MedarborError, option
 from medarbor.events.schema import KINDS
 from medarbor.features.batch import AGE, Batch
 from medarbor.features.cohort import Cohort
@@ -19,14 +19,14 @@ from medarbor.models.encoders.code_tables import Embeds
 from medarbor.models.papers.retain import Contributes
 from medarbor.options import ExplainOptions, PredictOptions
 from medarbor.runs.explain.naming import label_name, names_of
-from medarbor.runs.explain.removal import Question, grouped
+from medarbor.runs.explain.removal import Explainer, grouped
 from medarbor.targets.metrics.calibrator import Calibrator
 from medarbor.tasks.encoding import place
 from medarbor.tasks.schema import Schema
 from medarbor.terminology import normalise_code
 
 Json = dict[str, Any]
-RECENT_MENTIONS = 10
+RECENT_QUESTIONS = RECENT_MENTIONS = 10
 """Each removal scores the record again, so that all of a variable's would cost the square of its length."""
 NEGLIGIBLE = 0.005
 """A code that moves a probability by fewer points than this is no reason."""
@@ -46,11 +46,19 @@ def explain_patient(
 
     `paths=False` leaves out the attention on ancestors, which for `hap` costs more than all the rest.
     """
-    explained = []
-    for question in Question.each(model, calibrator, schema, cohort):
+    explained, times = [], schema.examples(cohort, "latest").batch.times
+    if not len(times):
+        raise MedarborError(
+            "No question is asked of this patient: they had died, had no record yet, or are left out "
+            f"by {option('labels')} or a condition. Choose another moment with {option('at')}."
+        )
+    for time in times[-RECENT_QUESTIONS:].tolist():
+        last = np.flatnonzero(cohort.questions["time"] == time)[-1:]
+        asked = replace(cohort, questions=cohort.questions.at(np.arange(2), last))
+        question = Explainer(model, calibrator, schema, asked)
         batch, labels, predictions = _predictions(question, wanted)
         reasons = _Reasons(question, batch, labels, paths).strongest(wanted.reasons)
-        when = {} if schema.task.asks_at_visits else {"time": time_text(question.time)}
+        when = {} if schema.task.asks_at_visits else {"time": time_text(time)}
         explained += [one | when | {"reasons": own} for one, own in zip(predictions, reasons, strict=True)]
     return explained
 
@@ -60,7 +68,7 @@ class _Reasons:
     """A chronic code hides from removal in one place, since its other mentions stand in for it. So each
     variable is removed from the whole record, and then each recent mention of the strongest on its own."""
 
-    question: Question
+    question: Explainer
     batch: Batch
     labels: Ints
     paths: bool
@@ -127,7 +135,7 @@ class _Reasons:
         if kind == "birth" or code == AGE:
             kind, code, age = "observation", AGE, round(float(self.batch.age[0]), 1)
             latest = {"value": None if np.isnan(age) else age, "unit": "years"}
-            latest["time"] = time_text(self.question.time)
+            latest["time"] = time_text(self.batch.times[0])
         named = _named(code, names_of(self.question.schema, {code})[code])
         path = _path(self.question.model, kind, number) if self.paths else []
         return {"kind": kind, **named, **latest, "path": path} | ({"records": len(rows)} if latest else {})
@@ -149,7 +157,7 @@ class _Reasons:
         }
 
 
-def _predictions(question: Question, wanted: ExplainOptions) -> tuple[Batch, Ints, list[Json]]:
+def _predictions(question: Explainer, wanted: ExplainOptions) -> tuple[Batch, Ints, list[Json]]:
     """The question's batch, the labels to explain, and their scores and ranks, for each span."""
     schema, calibrator = question.schema, question.calibrator
     examples, target_type = schema.examples(question.cohort, "latest"), schema.task.target_type
@@ -158,7 +166,7 @@ def _predictions(question: Question, wanted: ExplainOptions) -> tuple[Batch, Int
     order = np.argsort(-scores[0], kind="stable")
     selected = target_type.select(schema, calibrator, examples, scores, PredictOptions())[0]
     labels = order[: wanted.top] if wanted.top else order[selected[order]]
-    labels = _find(schema, wanted.codes) if wanted.codes else labels[scores[0, labels] > -np.inf]
+    labels = find_labels(schema, wanted.codes) if wanted.codes else labels[scores[0, labels] > -np.inf]
     for label in labels[scores[0, labels] == -np.inf]:
         raise MedarborError(f"The patient has already had {schema.labels.nodes[label]}, so it has no onset.")
     ranks, probabilities = np.argsort(order) + 1, question.probabilities(examples.batch, by_period, labels)[0]
@@ -181,7 +189,7 @@ def _strongest(effects: Floats, most: int) -> list[int]:
     return [i for i in np.argsort(-sizes, kind="stable")[:most].tolist() if 100 * sizes[i] >= NEGLIGIBLE]
 
 
-def _find(schema: Schema, codes: Sequence[str]) -> Ints:
+def find_labels(schema: Schema, codes: Sequence[str]) -> Ints:
     """The labels that a user means, each written with or without its system and its dot."""
     labels, found = schema.labels, []
     systems = sorted({node.partition(":")[0] for node in labels.index})

@@ -1,92 +1,105 @@
 """What a model really does when some rows are taken out of a patient's record."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from medarbor.errors import MedarborError, option
 from medarbor.events.schema import KINDS
-from medarbor.features.batch import AGE, Batch
+from medarbor.features.batch import AGE, BORN, Batch
 from medarbor.features.cohort import Cohort
+from medarbor.features.examples import Examples
+from medarbor.features.hashing import hash_ids
 from medarbor.features.ragged import Flags, Floats, Ints
 from medarbor.features.record import BIRTH, OBSERVATION, UNIT
 from medarbor.models.base import Model
 from medarbor.targets.metrics.calibrator import Calibrator
+from medarbor.tasks.base import Asked, Task
 from medarbor.tasks.schema import Schema
 
-RECENT_QUESTIONS = 10
-_ROWS_AT_ONCE = 2**19
+_ROWS_AT_ONCE, _ROWS_A_COPY = 2**19, 128
+_FEWEST_PATIENTS = 20
+
+
+class Change(NamedTuple):
+    """A copy of a patient that lacks some rows of the cohort's record, or has other `cells` in a column."""
+
+    patient: int
+    rows: Ints
+    column: str = ""
+    cells: Floats | Ints | None = None
 
 
 @dataclass(frozen=True)
-class Question:
-    """One question about one patient, who is alone in `cohort`."""
+class Explainer:
+    """Asks a model again about copies of some patients, each of whom has one question in `cohort`."""
 
     model: Model
     calibrator: Calibrator
     schema: Schema
     cohort: Cohort
+    asked: Asked = "latest"
 
-    @staticmethod
-    def each(model: Model, calibrator: Calibrator, schema: Schema, cohort: Cohort) -> Iterator["Question"]:
-        """The latest of the questions that `predict` answers for a cohort of one patient."""
-        times = schema.examples(cohort, "latest").batch.times
-        if not len(times):
-            raise MedarborError(
-                "No question is asked of this patient: they had died, had no record yet, or are left out "
-                f"by {option('labels')} or a condition. Choose another moment with {option('at')}."
-            )
-        for time in times[-RECENT_QUESTIONS:].tolist():
-            questions = cohort.questions.where(cohort.questions["time"] == time)
-            yield Question(model, calibrator, schema, replace(cohort, questions=questions))
-
-    @property
-    def time(self) -> int:
-        return int(self.cohort.questions["time"][-1])
-
-    def _seen(self) -> Flags:
+    @cached_property
+    def seen(self) -> Flags:
         """The rows that the model may see, and that could be otherwise without changing the question."""
-        record, task = self.cohort.record, self.schema.task
-        known: Flags = record["known"] <= self.time
+        record, questions, task = self.cohort.record, self.cohort.questions, self.schema.task
+        known: Flags = record["known"] <= questions["time"].repeat(record.lengths)
         if not task.asks_at_visits:
             return known
         seen = known & np.isin(record["kind"], (OBSERVATION, BIRTH))
+        visits = questions["visit"].repeat(record.lengths)
         for place, kind in enumerate(KINDS):
             if kind in self.schema.inputs or kind == task.label_kind:
-                visits_seen = len(self.cohort.times) - task.lags(kind)
-                seen |= (record["kind"] == place) & (record["visit"] < visits_seen)
+                seen |= (record["kind"] == place) & (record["visit"] <= visits - task.lags(kind))
         return seen
 
     def variables(self) -> list[Ints]:
-        """The rows of each code or variable. A birth and a stated age are one, as each tells the other."""
-        record, rows = self.cohort.record, np.flatnonzero(self._seen())
-        ages = [i for i in record.used().tolist() if record.nodes[i].partition(UNIT)[0] == AGE]
-        is_age = (record["kind"] == BIRTH) | np.isin(record["node"], ages)
+        """The rows of each code or variable."""
+        record, rows = self.cohort.record, np.flatnonzero(self.seen)
         keys = record["kind"].astype(np.int64) * len(record.nodes) + record["node"]
+        is_age = np.array([input_of(node) == AGE for node in record.nodes], bool)[record["node"]]
         return grouped(rows, np.where(is_age, -1, keys)[rows])
 
     def effects(self, removals: Sequence[Ints], labels: Ints) -> Floats:
-        """For each removal: the `probabilities` with some rows, minus those without them."""
-        removals, rows, parts = [np.zeros(0, np.int64), *removals], len(self.cohort.record["node"]), []
-        by_steps = self.model.chunk_steps // max(len(self.cohort.times), 1)
-        size = max(1, min(by_steps, _ROWS_AT_ONCE // max(rows, 1)))
-        for start in range(0, len(removals), size):
-            some = removals[start : start + size]
-            kept = np.ones((len(some), rows), bool)
-            for variant, removed in enumerate(some):
-                kept[variant, removed] = False
-            parts.append(self._variants(kept, labels))
-        scored = np.concatenate(parts)
+        """For one patient: the `probabilities` with each of some sets of rows, minus those without it."""
+        scored = self.after((Change(0, rows) for rows in [np.zeros(0, np.int64), *removals]), labels)
         effects: Floats = scored[0] - scored[1:]
         return effects
 
-    def _variants(self, kept: Flags, labels: Ints) -> Floats:
-        """For a copy of the patient for each row of `kept`, which marks the rows that the copy has."""
-        copies = self.cohort.take(np.zeros(len(kept), np.int64))
-        copies = replace(copies, record=copies.record.where(kept.ravel()))
-        batch = self.schema.examples(copies, "latest").batch
-        return self.probabilities(batch, self.model.score(batch), labels)
+    def after(self, changes: Iterable[Change], labels: Ints) -> Floats:
+        """The `probabilities` for each copy."""
+        return np.concatenate(
+            [
+                self.probabilities(chunk.batch, scores, labels)
+                for some in self._batches(changes)
+                for chunk, scores in self.model.score_chunks(self._copies(some))
+            ]
+        )
+
+    def _batches(self, changes: Iterable[Change]) -> Iterator[list[Change]]:
+        waiting, rows = list[Change](), 0
+        for change in changes:
+            if rows > _ROWS_AT_ONCE:
+                yield waiting
+                waiting, rows = [], 0
+            waiting.append(change)
+            rows += self.cohort.record.lengths[change.patient] + _ROWS_A_COPY
+        yield waiting
+
+    def _copies(self, changes: list[Change]) -> Examples:
+        copies = self.cohort.take(np.array([change.patient for change in changes]))
+        record = copies.record.in_memory()
+        kept = np.ones(record.offsets[-1], bool)
+        for start, change in zip(record.offsets, changes, strict=False):
+            rows = start + change.rows - self.cohort.record.offsets[change.patient]
+            if change.column:
+                record[change.column][rows] = change.cells
+            else:
+                kept[rows] = False
+        return self.schema.examples(replace(copies, record=record.where(kept)), self.asked)
 
     def probabilities(self, batch: Batch, scores: Floats, labels: Ints) -> Floats:
         """A column for each of the labels or, where answers name their span, for each label and span."""
@@ -95,6 +108,29 @@ class Question:
             return self.calibrator.probabilities(batch, scores)
         risks = [self.calibrator.risks(scores, span.days) for span in self.schema.spans]
         return np.stack(risks, 2).reshape(len(batch), -1)
+
+
+def one_question_each(task: Task, cohort: Cohort, patients: int, rows: int, *, has_answers: bool) -> Cohort:
+    """At most so many patients, with about so many rows at most, in memory and in canonical codes.
+
+    They and their questions are drawn by their ids, so the data's order does not matter.
+    """
+    asked = np.flatnonzero(cohort.questions.lengths)
+    asked = asked[np.argsort(hash_ids(cohort.patient_ids[asked], "sample"))[:patients]]
+    affordable = int(np.searchsorted(cohort.record.lengths[asked].cumsum(), rows))
+    cohort = cohort.take(asked[: max(affordable, _FEWEST_PATIENTS)])
+    questions, chosen = cohort.questions, cohort.questions.lengths - 1
+    if has_answers or not task.asks_at_visits:
+        is_last_unanswered = task.asks_at_visits and not task.history_lag
+        choices = (questions.lengths - is_last_unanswered).clip(1).astype(np.uint64)
+        chosen = (hash_ids(cohort.patient_ids, "question") % choices).astype(np.int64)
+    questions = questions.at(np.arange(len(cohort) + 1), questions.offsets[:-1] + chosen)
+    return replace(cohort, record=cohort.record.in_memory(), questions=questions).recode(task.canonical)
+
+
+def input_of(node: str) -> str:
+    """A birth and a stated age are one input, as each tells the other."""
+    return AGE if node.partition(UNIT)[0] in (AGE, BORN) else node
 
 
 def grouped(rows: Ints, keys: Ints) -> list[Ints]:
