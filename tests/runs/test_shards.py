@@ -8,6 +8,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import medarbor
+from medarbor import MedarborError
+from medarbor.cli import main
 from medarbor.events import shards
 from medarbor.experiments.synthetic_record import synthetic_record
 from medarbor.features import record
@@ -38,10 +40,11 @@ def both_ways(monkeypatch, caplog):
         caplog.clear()
         whole, said = function(1), list(caplog.messages)
         caplog.clear()
-        monkeypatch.setattr(shards, "SHARD_ROWS", rows // 4)
+        monkeypatch.setattr(shards, "SHARD_ROWS", rows // 3 + 1)
         monkeypatch.setattr(record, "PIECE_ROWS", rows // 3)
-        monkeypatch.setattr(measuring, "STEPS_A_PIECE", 10)
-        monkeypatch.setattr(prediction, "_ROWS_AT_ONCE", 100)
+        monkeypatch.setattr(measuring, "STEPS_A_PIECE", 25)
+        monkeypatch.setattr(prediction, "_ROWS_AT_ONCE", 1200)
+        monkeypatch.setattr(prediction, "_FEW_ROWS", 20)
         parts = function(2)
         assert caplog.messages == said
         return whole, parts
@@ -82,3 +85,19 @@ def test_a_table_of_splits_chooses_whom_to_predict_for(both_ways):
     listed = data.select("patient_id", "split").unique(maintain_order=True).head(3)
     for found in both_ways(lambda jobs: run.predict(data, split=listed, jobs=jobs), len(data)):
         assert set(found["patient_id"]) == set(listed["patient_id"])
+
+
+@pytest.mark.parametrize("name", ["risks.csv", "risks.parquet"])
+def test_a_refusal_after_the_last_shard_leaves_no_output(name, monkeypatch, tmp_path):
+    run, data = case("outcome")
+    monkeypatch.setattr(shards, "SHARD_ROWS", len(data) // 3)
+    run.save(tmp_path / "run")
+    data.write_parquet(tmp_path / "data.parquet")
+
+    def refuse(self):
+        raise MedarborError("Refused.")
+
+    monkeypatch.setattr(prediction.Differences, "warn", refuse)
+    with pytest.raises(SystemExit):
+        main(["predict", f"{tmp_path}/run", f"{tmp_path}/data.parquet", "--out", f"{tmp_path}/{name}"])
+    assert {path.name for path in tmp_path.iterdir()} == {"run", "data.parquet"}

@@ -52,7 +52,7 @@ def _labelled_in_random_order(data: TrainingSet, seed: int) -> Ints:
     """The training and validation patients who have a question, as places in the cohort."""
     parts, cohort = data.split(seed), data.cohort
     learning = {*parts.train.patient_ids, *parts.validation.patient_ids}
-    is_labelled = np.array([each in learning for each in cohort.patient_ids]) & (cohort.questions.lengths > 0)
+    is_labelled = cohort.among(learning) & (cohort.questions.lengths > 0)
     return np.random.default_rng(seed).permutation(np.flatnonzero(is_labelled))
 
 

@@ -148,7 +148,7 @@ def _with_test_patients(data: TrainingSet, predicted: set[str], seed: int) -> tu
         return data, "the data's test patients"
     if predicted & set(cohort.patient_ids) <= test:
         return data, f"the test patients of seed {seed}"
-    theirs = np.array([patient in predicted for patient in cohort.patient_ids])
+    theirs = cohort.among(predicted)
     log.warning(
         f"No split is given, and not all predicted patients are test patients of seed {seed}, so all of "
         f"them are scored. If the model learnt from any, give {option('split')}."

@@ -206,8 +206,7 @@ def _lab_map(training_set: TrainingSet, train: Cohort) -> LabMap:
         return fixed
     if (labs := training_set.events.labs) is None:
         return LabMap()
-    recorded, trains = training_set.cohort, set(train.patient_ids)
-    recorded = recorded.where(np.array([patient in trains for patient in recorded.patient_ids]))
+    recorded = training_set.cohort.where(training_set.cohort.among(set(train.patient_ids)))
     kept = labs.for_a_run(shared_variables(recorded.record))
     rare = set(labs.lab_map.given.rows) - set(kept.given.rows)
     if corrections := sum(reading.test is not None for _, reading in rare):
@@ -230,9 +229,7 @@ def _own_patients(training_set: TrainingSet, fitted: Fitted, source: TrainedMode
     cohorts = filter(
         None, (training_set.cohort, training_set.short, training_set.second if fitted.pretrained_on else None)
     )
-    marks = marks_of(
-        cohort.where(np.array([each in learnt for each in cohort.patient_ids])) for cohort in cohorts
-    )
+    marks = marks_of(cohort.where(cohort.among(learnt)) for cohort in cohorts)
     return OwnPatients(
         np.union1d(marks, source.own_patients.marks) if source else marks,
         np.array([parts.get(patient, -1) for patient in training_set.source_patients.ids], np.int8),

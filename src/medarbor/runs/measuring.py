@@ -12,12 +12,13 @@ from medarbor.features.ragged import Ints, Ragged
 from medarbor.models.base import Model
 from medarbor.options import Scoring
 from medarbor.runs.manifest import Reliance
-from medarbor.runs.new_data import on_workers
+from medarbor.runs.new_data import one_thread_a_job
 from medarbor.runs.tally import Tally
 from medarbor.targets.base import Observer, Result
 from medarbor.targets.metrics.calibrator import Calibrator
 from medarbor.tasks.base import Asked
 from medarbor.tasks.schema import Schema
+from medarbor.workers import side_by_side
 
 STEPS_A_PIECE = 4096
 
@@ -62,11 +63,12 @@ class Measuring:
     scoring: Scoring
     new_observer: Callable[[], Observer]
 
+    @one_thread_a_job()
     def over(self, cohort: Cohort, examples: Examples) -> Measures:
         """The cohort is in canonical codes. Its `examples` need not have their inputs."""
         chunks: dict[str, list[Any]] = {name: [] for name in self.models}
         observed, tally = {name: self.new_observer() for name in self.models}, Tally()
-        for its_chunks, seen, its_tally in on_workers(self._piece, pieces(cohort, examples, STEPS_A_PIECE)):
+        for its_chunks, seen, its_tally in side_by_side(self._piece, pieces(cohort, examples, STEPS_A_PIECE)):
             tally.add(its_tally)
             for name in self.models:
                 chunks[name] += its_chunks[name]

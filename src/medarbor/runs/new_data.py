@@ -1,11 +1,11 @@
 """Data as a trained model sees it: shard by shard, or as one cohort whose rows wait in a store."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
-import polars as pl
 import torch
 
 from medarbor.events.table import Events
@@ -18,10 +18,7 @@ from medarbor.study.attrition import Step
 from medarbor.tasks.base import CohortBuilder
 from medarbor.tasks.schema import Schema
 from medarbor.training.training_set import SourcePatients
-from medarbor.workers import side_by_side
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _NOBODY = SourcePatients("", np.zeros(0, object))
 
 
@@ -40,10 +37,6 @@ class NewData:
     overlap: Overlap = NO_OVERLAP
     source_patients: SourcePatients = _NOBODY
     """These two are found only for scoring and fitting."""
-
-    def with_only(self, kept: Cohort, cause: str) -> Self:
-        """Some of its patients, with a step for the others."""
-        return replace(self, cohort=kept, left_out=[*self.left_out, *steps_between(self.cohort, kept, cause)])
 
 
 def steps_between(everyone: Cohort, kept: Cohort, cause: str) -> list[Step]:
@@ -70,8 +63,9 @@ class Shards:
         return NewData(self.events, cohort, self.schema, left_out, self.study_options, cautions)
 
     def patient(self, patient_id: str) -> Cohort | None:
-        for shard in self.events.of_patient(patient_id).shards():
-            return self.as_read(self.builder.build(shard)[0])
+        for rows in self.events.map(lambda shard: shard.filter(patient_id=patient_id)):
+            if rows.height:
+                return self.as_read(self.builder.build(rows)[0])
         return None
 
     def listed_in(self, table: Source, reading: ReadOptions) -> Self:
@@ -80,20 +74,21 @@ class Shards:
         listed, as_read = frozenset(marked_by(table, Cohort.join(firsts), reading).patient_ids), self.as_read
         return replace(self, as_read=lambda cohort: as_read(cohort.where(cohort.among(listed))))
 
-    def cut(self, patients: int) -> Iterator[pl.DataFrame]:
-        """The shards, in runs of at most so many patients."""
-        for shard in self.events.shards():
-            runs = shard["patient_id"].rle_id() // patients
-            yield from (
-                shard.with_columns(run=runs).partition_by("run", include_key=False) if runs[-1] else [shard]
-            )
+    def cut(self, patients: int) -> Self:
+        """In smaller shards, of at most so many patients."""
+        numbered = (
+            shard.with_columns(run=shard["patient_id"].rle_id() // patients) for shard in self.events.shards()
+        )
+        runs = (run for shard in numbered for run in shard.partition_by("run", include_key=False))
+        return replace(self, events=self.events.with_shards(runs))
 
 
-def on_workers(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """For work with a model. Each job has one of PyTorch's threads, so their number changes no score."""
+@contextmanager
+def one_thread_a_job() -> Iterator[None]:
+    """While models score side by side. The number of jobs then changes no score."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        yield from side_by_side(function, items)
+        yield
     finally:
         torch.set_num_threads(threads)

@@ -14,19 +14,22 @@ from medarbor.readers import ReadOptions, Source
 from medarbor.runs.assessment import patients_to_score, questions_to_score
 from medarbor.runs.differences import Differences
 from medarbor.runs.measuring import STEPS_A_PIECE, pieces, without_inputs
-from medarbor.runs.new_data import Shards, on_workers
+from medarbor.runs.new_data import NewData, Shards, one_thread_a_job
 from medarbor.runs.tally import Tally
 from medarbor.runs.trained import TrainedModel
 from medarbor.study.attrition import Counts, Step
 from medarbor.targets.base import Columns
 from medarbor.tasks.base import Asked, CohortBuilder
 from medarbor.tasks.schema import Schema
+from medarbor.workers import side_by_side
 
 Answer = Callable[[Cohort], pl.DataFrame | None]
 """The rows for some patients in canonical codes, if any of them is asked about."""
 _LISTED = 300
 """Enough for every drug class, and for the best new diagnoses, so that `score` can rank them."""
 _ROWS_AT_ONCE = 1_000_000
+_FEW_ROWS = 100
+"""With more rows than this for each question, a shard's answers could outgrow the memory."""
 _TYPES: dict[str, Any] = {
     "rank": pl.Int64,
     "score": pl.Float64,
@@ -44,33 +47,40 @@ def predictions(
 ) -> Iterator[pl.DataFrame]:
     """The answers to act on or, with `every_visit`, those to the questions that `evaluate` scores."""
     trained.task.check(wanted)
-    if not wanted.every_visit:
-        shards = trained.shards(source, reading, study_options, "predict", wanted.interactions)
-        answer = partial(_rows, trained, shards.schema, "latest", wanted)
-        return answers(trained, shards, answer, _questions_at_once(shards.schema, wanted))
-    data = trained.read(source, reading, study_options, "evaluate", wanted.interactions)
+    if wanted.every_visit:
+        data = trained.read(source, reading, study_options, "evaluate", wanted.interactions)
+        wanted = replace(wanted, top=wanted.top or _LISTED if "top" in trained.task.options else None)
+        return _scored_questions(trained, data, wanted)
+    shards = trained.shards(source, reading, study_options, "predict", wanted.interactions)
+    if (rows := _rows_a_question(shards.schema, wanted)) > _FEW_ROWS:
+        shards = shards.cut(_ROWS_AT_ONCE // rows + 1)
+    return answers(trained, shards, partial(_rows, trained, shards.schema, "latest", wanted))
+
+
+def _scored_questions(trained: TrainedModel, data: NewData, wanted: PredictOptions) -> Iterator[pl.DataFrame]:
     cohort, whom, *_ = patients_to_score(trained, data)
     whom = f"{whom} in {data.events.name}"
     asked, examples = questions_to_score(without_inputs(data.schema), cohort, Averaging(), whom)
-    wanted = replace(wanted, top=wanted.top or _LISTED if "top" in trained.task.options else None)
-    steps = min(STEPS_A_PIECE, _questions_at_once(data.schema, wanted))
-    answer = partial(_rows, trained, data.schema, asked, wanted)
-    frames = on_workers(answer, (piece.cohort for piece in pieces(cohort, examples, steps)))
-    return (frame for frame in frames if frame is not None)
+    steps = min(STEPS_A_PIECE, _ROWS_AT_ONCE // _rows_a_question(data.schema, wanted))
+    cohorts = (piece.cohort for piece in pieces(cohort, examples, steps))
+    with one_thread_a_job():
+        frames = side_by_side(partial(_rows, trained, data.schema, asked, wanted), cohorts)
+        yield from (frame for frame in frames if frame is not None)
 
 
 def answers(
-    trained: TrainedModel, shards: Shards, answer: Answer, patients_at_once: int
+    trained: TrainedModel, shards: Shards, answer: Answer
 ) -> Generator[pl.DataFrame, None, Sequence[Step]]:
     """Each shard's rows. After the last come the warnings and any refusal, and it returns the attrition."""
     tally, counts, is_empty = Tally(), [], True
     of_shard = partial(_answer_shard, trained, shards.builder, shards.as_read, answer)
-    for frame, its_tally, its_counts in on_workers(of_shard, shards.cut(patients_at_once)):
-        tally.add(its_tally)
-        counts.append(its_counts)
-        if frame is not None:
-            is_empty = False
-            yield frame
+    with one_thread_a_job():
+        for frame, its_tally, its_counts in shards.events.map(of_shard):
+            tally.add(its_tally)
+            counts.append(its_counts)
+            if frame is not None:
+                is_empty = False
+                yield frame
     left_out, _ = shards.builder.add_up(counts)
     if is_empty:
         raise MedarborError(
@@ -111,7 +121,7 @@ def _frame(columns: Columns) -> pl.DataFrame:
     )
 
 
-def _questions_at_once(schema: Schema, wanted: PredictOptions) -> int:
-    """A set for a wanted recall may hold every label."""
-    labels = min(wanted.top or (schema.labels.size if wanted.recall else 20), schema.labels.size)
-    return max(1, _ROWS_AT_ONCE // (labels * max(len(schema.spans), 1)))
+def _rows_a_question(schema: Schema, wanted: PredictOptions) -> int:
+    """About how many. A set for a wanted recall may hold every label."""
+    labels = wanted.top or (schema.labels.size if wanted.recall else 20)
+    return min(labels, schema.labels.size) * max(len(schema.spans), 1)

@@ -74,17 +74,13 @@ def marks_of(cohorts: Iterable[Cohort]) -> Hashes:
 
 def recognised(marks: Hashes, cohort: Cohort) -> Flags:
     """For each patient, whether some part of their record is among the marks."""
-    found = [np.zeros(0, bool)]
-    for some in _slices(cohort):
-        ids, known = hash_ids(some.patient_ids), np.zeros(len(some), bool)
-        for parts in _parts(some) if len(marks) else ():
-            for hashes in (parts.hashes, mix(parts.hashes + ids[parts.patients])):
-                wanted = hashes >> _DROPPED_BITS
-                known[parts.patients[marks.take(np.searchsorted(marks, wanted), mode="clip") == wanted]] = (
-                    True
-                )
-        found.append(known)
-    return np.concatenate(found)
+    ids, known = hash_ids(cohort.patient_ids), np.zeros(len(cohort), bool)
+    for parts in _parts(cohort) if len(marks) and len(cohort) else ():
+        for hashes in (parts.hashes, mix(parts.hashes + ids[parts.patients])):
+            wanted = hashes >> _DROPPED_BITS
+            is_marked = marks.take(np.searchsorted(marks, wanted), mode="clip") == wanted
+            known[parts.patients[is_marked]] = True
+    return known
 
 
 def _slices(cohort: Cohort) -> Iterator[Cohort]:

@@ -24,7 +24,7 @@ from medarbor.runs.differences import Differences
 from medarbor.runs.explain.reasons import Json, explain_patient
 from medarbor.runs.formats import conventions_of
 from medarbor.runs.manifest import Adjustment, Manifest
-from medarbor.runs.new_data import NewData, Shards
+from medarbor.runs.new_data import NewData, Shards, steps_between
 from medarbor.runs.own_patients import OwnPatients
 from medarbor.runs.tally import Tally
 from medarbor.study.definition import Study
@@ -171,11 +171,10 @@ class TrainedModel:
         overlap = self.own_patients.overlap(
             self.manifest.provenance, self.task, data.cohort, everyone, rows_read
         )
-        data = replace(data, overlap=overlap, source_patients=everyone)
-        if study_options.split is None:
-            return data
-        listed = marked_by(study_options.split, data.cohort, self.reading(reading))
-        return data.with_only(listed, "not in the table of splits")
+        cohort, table = data.cohort, study_options.split
+        listed = cohort if table is None else marked_by(table, cohort, self.reading(reading))
+        left_out = [*data.left_out, *steps_between(cohort, listed, "not in the table of splits")]
+        return replace(data, cohort=listed, left_out=left_out, overlap=overlap, source_patients=everyone)
 
     def _spans_asked(self, study_options: QuestionOptions, purpose: Purpose) -> tuple[Span, ...]:
         """Any up to the run's longest. An outcome may still be scored at another, with a warning."""

@@ -32,8 +32,6 @@ log = logging.getLogger("medarbor")
 
 _READOUTS = ("head", "output")
 """The names that the built-in networks give to the layer which takes a patient's vector."""
-_AT_ONCE = 2000
-"""Patients, of whom each may be asked about many times."""
 
 
 def patient_vectors(
@@ -50,7 +48,7 @@ def patient_vectors(
         shards = trained.shards(source, reading, study, "predict")
 
     def frames() -> Iterator[pl.DataFrame]:
-        left_out = yield from answers(trained, shards, partial(_vectors, trained, shards.schema), _AT_ONCE)
+        left_out = yield from answers(trained, shards, partial(_vectors, trained, shards.schema))
         for step in left_out if task.asks_at_visits else ():
             if step.patients:
                 log.warning(f"{step.patients:,} patients get no vector: {step.cause}.")
