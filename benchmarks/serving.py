@@ -1,9 +1,9 @@
 """Load `medarbor serve` on loopback, and check its answers against `predict`.
 
-    python -m benchmarks.serving [RUN DATA] [--clients 16] [--seconds 10] [--explaining]
+    python -m benchmarks.serving [RUN DATA] [--clients 16] [--seconds 10] [--explaining] [--outcome]
 
-Without a run, it trains one on the synthetic cohort. The service runs in a process of its own. Each client
-keeps one connection, and sends its next request as soon as it has an answer.
+Without a run, it trains one on the synthetic cohort, for medication or for an outcome. The service runs in a
+process of its own. Each client keeps one connection, and sends its next request as soon as it has an answer.
 """
 
 import argparse
@@ -24,10 +24,15 @@ import polars as pl
 
 import medarbor
 from medarbor.experiments.synthetic import synthetic_events
+from medarbor.experiments.synthetic_record import synthetic_record
 from medarbor.options import DEFAULT_MODEL
+from medarbor.readers import ReadOptions, read_events
+from medarbor.serve.served import Served
+from medarbor.serve.showing import as_request
 
 PATIENTS, TOP = 500, 20
 Answer = tuple[int, float, int, bytes]  # the patient, seconds, status and body
+Scores = dict[str, float]
 
 
 @contextmanager
@@ -81,7 +86,7 @@ async def load(
     return [answer for answers in results[:clients] for answer in answers]
 
 
-def largest_difference(answers: list[Answer], expected: list[dict[str, float]]) -> float:
+def largest_difference(answers: list[Answer], expected: list[Scores]) -> float:
     """Labels that tie for the last place may swap, so each is held against its own expected score."""
     return max(
         abs(row["score"] - expected[patient].get(f"{row['system']}:{row['code']}", np.inf))
@@ -91,15 +96,27 @@ def largest_difference(answers: list[Answer], expected: list[dict[str, float]]) 
     )
 
 
+def of_codes(predictor: medarbor.Predictor, events: pl.DataFrame) -> tuple[list[bytes], list[Scores]]:
+    """Each patient's request, and the scores that `predict` gives them."""
+    scores: dict[str, Scores] = {}
+    for row in predictor.predict(events, top=2 * TOP).iter_rows(named=True):
+        scores.setdefault(row["patient_id"], {})[f"{row['system']}:{row['code']}"] = row["score"]
+    return [request_body(events, patient) for patient in scores], list(scores.values())
+
+
+def of_an_outcome(predictor: medarbor.Predictor, events: pl.DataFrame) -> tuple[list[bytes], list[Scores]]:
+    """The same for whole records. The service answers each patient's latest question."""
+    risks = dict(predictor.predict(events).sort("time").select("patient_id", "score").iter_rows())
+    records, schema = read_events(events, ReadOptions(record="whole")), Served("", predictor).schema
+    bodies = [json.dumps(as_request(records.of_patient(patient), schema)).encode() for patient in risks]
+    return bodies, [{"OUTCOME:outcome": risk} for risk in risks.values()]
+
+
 def measure(run: Path, events: pl.DataFrame, options: argparse.Namespace) -> None:
     patients = events["patient_id"].unique(maintain_order=True).head(PATIENTS).to_list()
-    events = events.filter(pl.col("patient_id").is_in(patients))
-    bodies = [request_body(events, patient) for patient in patients]
-    predictor = medarbor.load(run)
-    scores: dict[str, dict[str, float]] = {patient: {} for patient in patients}
-    for row in predictor.predict(events, top=2 * TOP).iter_rows(named=True):
-        scores[row["patient_id"]][f"{row['system']}:{row['code']}"] = row["score"]
-    print(f"{predictor.model} for {predictor.task}; {len(patients)} patients; {os.cpu_count()} cores")
+    events, predictor = events.filter(pl.col("patient_id").is_in(patients)), medarbor.load(run)
+    bodies, scores = (of_an_outcome if options.outcome else of_codes)(predictor, events)
+    print(f"{predictor.model} for {predictor.task}; {len(bodies)} patients; {os.cpu_count()} cores")
     print("clients  requests  a second  median ms  p99 ms  errors  largest difference from predict")
     with service(run) as port:
         asyncio.run(load(port, bodies, 1, 0.5, False))
@@ -109,7 +126,7 @@ def measure(run: Path, events: pl.DataFrame, options: argparse.Namespace) -> Non
             rate = len(answers) / (time.perf_counter() - start)
             median, p99 = 1000 * np.percentile([answer[1] for answer in answers], [50, 99])
             errors = sum(answer[2] != 200 for answer in answers)
-            gap = largest_difference(answers, list(scores.values()))
+            gap = largest_difference(answers, scores)
             print(f"{clients:7}{len(answers):10}{rate:10.0f}{median:11.1f}{p99:8.1f}{errors:8}  {gap:.0e}")
 
 
@@ -120,11 +137,17 @@ def main() -> None:
     parser.add_argument("--clients", type=int, default=16)
     parser.add_argument("--seconds", type=float, default=10)
     parser.add_argument("--explaining", action="store_true", help="add one client that asks for explanations")
+    parser.add_argument("--outcome", action="store_true", help="send whole records to a run of an outcome")
     options = parser.parse_args()
-    events = medarbor.read(options.data) if options.data else synthetic_events(1000)
+    if options.data:
+        events = medarbor.read(options.data, record="whole" if options.outcome else "codes")
+    else:
+        events = synthetic_record(1000, 0) if options.outcome else synthetic_events(1000)
     with tempfile.TemporaryDirectory() as folder:
         run = options.run or Path(folder, "run")
-        if not options.run:
+        if options.outcome and not options.run:
+            medarbor.train(events, "outcome", DEFAULT_MODEL, out=run, outcome="death", at="admission+24h")
+        elif not options.run:
             medarbor.train(events, "medication", DEFAULT_MODEL, out=run)
         measure(run, events, options)
 

@@ -1,11 +1,12 @@
 """One patient out of a file that the page uploads, by the commands' readers."""
 
 import json
-import tempfile
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from io import BufferedReader, BytesIO
+from pathlib import PurePath
+from typing import Literal
 
 import polars as pl
 from pydantic import ValidationError
@@ -15,7 +16,7 @@ from medarbor.events.clean import clean
 from medarbor.events.ledger import Ledger
 from medarbor.events.raw import Raw, identifier
 from medarbor.io.batch import RowBatch
-from medarbor.io.items import File, Item
+from medarbor.io.items import Item
 from medarbor.readers import event_table, fhir
 from medarbor.serve import messages
 from medarbor.serve.guard import check_nesting
@@ -29,8 +30,15 @@ _NAME = "The file"
 _ALL = " of the whole file"
 
 
-class _Upload(File):
-    """Messages name it as the user knows it, and not by the private folder that it lies in."""
+class _Upload(Item):
+    """A file that is only ever in memory."""
+
+    def __init__(self, name: str, content: bytes) -> None:
+        super().__init__(PurePath(name))
+        self._content = content
+
+    def open(self, mode: Literal["rb"] = "rb") -> BufferedReader:
+        return BufferedReader(BytesIO(self._content))
 
     def __str__(self) -> str:
         return _NAME
@@ -47,7 +55,9 @@ def read_upload(served: Served, body: bytes, number: int) -> Json:
     if is_json and b'"resourceType"' not in text:
         return {"patients": []} | _read_request(served, text)
     try:
-        raw = _raw_rows(served, body, is_json=is_json)
+        reader, name = (fhir, "upload.json") if is_json else (event_table, "upload.csv")
+        raw = reader.read([_Upload(name, body)], served.reading)
+        raw = replace(raw, events=list(raw.events), visits=None if raw.visits is None else list(raw.visits))
         events = clean(raw, served.reading, served.drug_map, "events", _NAME, served.lab_map)
     except MedarborError as error:
         raise MedarborError(for_caller(error), file=error.file, row=error.row) from None
@@ -60,16 +70,6 @@ def read_upload(served: Served, body: bytes, number: int) -> Json:
     check_events(own := events.of_patient(patients[number]))
     notes = _notes(served, raw, events.ledger, patients[number])
     return {"patients": patients, **as_request(own, served.schema), "notes": notes}
-
-
-def _raw_rows(served: Served, body: bytes, *, is_json: bool) -> Raw:
-    """The readers take paths, so the file lies in a private folder for as long as they need it."""
-    with tempfile.TemporaryDirectory(prefix="medarbor-") as folder:
-        path = Path(folder, "upload.json" if is_json else "upload.csv")
-        path.write_bytes(body)
-        files: list[Item] = [_Upload(path)]
-        raw = (fhir.read if is_json else event_table.read)(files, served.reading)
-        return replace(raw, events=list(raw.events), visits=None if raw.visits is None else list(raw.visits))
 
 
 def _notes(served: Served, raw: Raw, whole: Ledger, patient: str) -> list[str]:

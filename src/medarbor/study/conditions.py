@@ -30,7 +30,7 @@ class Eligibility:
 
     @classmethod
     def of(cls, study: Study, survey: Survey) -> Self:
-        events, by_age = survey.events, study.min_age is not None or study.max_age is not None
+        events, by_age = survey.events, study.limits_age
         if events.record != "whole" and (study.visit_kind or by_age):
             limit = option("visit_kind") if study.visit_kind else "A limit on age"
             raise MedarborError(
@@ -73,7 +73,7 @@ class Eligibility:
             asked = asked.with_rows(_with_visit_kind(asked.rows, times))
             cause = f"not at an {' or '.join(study.visit_kind)} visit"
             asked = asked.requiring(cause, pl.col("visit_kind").is_in(study.visit_kind))
-        if study.min_age is not None or study.max_age is not None:
+        if study.limits_age:
             asked = _by_age(asked, times, study.min_age, study.max_age)
         if history := study.span_of("min_history"):
             asked = _by_history(asked, times, history)

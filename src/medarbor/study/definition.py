@@ -115,6 +115,10 @@ class Study(StudyOptions):
         return {event.name for event in self.index_events if isinstance(event, Milestone)}
 
     @property
+    def limits_age(self) -> bool:
+        return self.min_age is not None or self.max_age is not None
+
+    @property
     def names_codes(self) -> bool:
         """Whether any of its events is a code or a result."""
         conditions = [parse_events(entry, "having") for entry in (*self.having, *self.lacking)]

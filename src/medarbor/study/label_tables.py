@@ -35,8 +35,9 @@ def check_table(table: pl.DataFrame, survey: Survey) -> pl.DataFrame:
 
 def from_table(table: pl.DataFrame, times: PatientTimes) -> Questions:
     """The rows of a shard's patients. The admission to a stay under way is their index event."""
-    ids = times.patients[PATIENT].sort()
-    first, last = table[PATIENT].search_sorted(ids[0], "left"), table[PATIENT].search_sorted(ids[-1], "right")
+    ids = times.patients[PATIENT].to_list()
+    first = table[PATIENT].search_sorted(min(ids, default=""), "left")
+    last = table[PATIENT].search_sorted(max(ids, default=""), "right")
     rows = table[first:last].join(times.patients, on=PATIENT, how="semi", maintain_order="left")
     rows = times.with_offset(rows)
     rows = rows.with_columns(time=pl.when("timed").then(_TIME).otherwise(end_of_day(_TIME.dt.date())))

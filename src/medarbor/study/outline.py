@@ -17,8 +17,7 @@ from medarbor.study.times import PATIENT
 
 def needs_only_stays(study: Study) -> bool:
     """A limit on age needs more, since a birth is checked against the patient's first row."""
-    by_age = study.min_age is not None or study.max_age is not None
-    by_record = study.names_codes or study.visit_kind or study.min_history or by_age
+    by_record = study.names_codes or study.visit_kind or study.min_history or study.limits_age
     return bool(study.index_events) and not by_record
 
 

@@ -84,9 +84,9 @@ class Asking:
             log.warning(f"Some questions are not asked ({total.causes()}).")
         return total
 
-    def over(self, events: Events, visits: pl.DataFrame | None = None) -> Questions:
+    def over(self, events: Events) -> Questions:
         """The questions of every shard, in one table."""
-        shards = list(events.map(partial(self.ask, visits=visits)))
+        shards = list(events.map(self.ask))
         total = self.add_up(shard.counts for shard in shards)
         rows = pl.concat(shard.rows for shard in shards).sort(PATIENT, maintain_order=True)
         return Questions(
@@ -216,7 +216,7 @@ def _from_table(study: Study, survey: Survey, table: pl.DataFrame) -> Asking:
 
 def _at_visits(visits: pl.DataFrame, times: PatientTimes) -> Questions:
     coded = times.rows.filter(IS_CODE).group_by(VISIT_KEY).agg(coded=pl.max("known"))
-    rows = visits.join(times.patients, on=PATIENT, how="semi").join(coded, on=VISIT_KEY, how="left")
+    rows = visits.join(coded, on=VISIT_KEY, how="left")
     return Questions(times.with_offset(rows.sort(PATIENT, "time")))
 
 
