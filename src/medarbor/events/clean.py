@@ -7,7 +7,9 @@
 
 from functools import partial
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from medarbor.errors import MedarborError
 from medarbor.events.clean_shard import CleanShard, clean_shard
@@ -26,9 +28,9 @@ from medarbor.terminology.drugs.drug_map import DrugMap
 from medarbor.workers.progress import NOT_KEPT, Progress
 
 # MIMIC moves each patient's dates to between 2100 and 2200.
-SHIFTED_FROM = 2080
+SHIFTED_FROM = np.datetime64("2080")
 # eICU has no dates, and its reader makes them up from here on.
-MADE_UP_FROM = 2230
+MADE_UP_FROM = np.datetime64("2230")
 
 
 def clean(
@@ -72,7 +74,7 @@ def clean(
         drug_map=drug_map,
         drug_choices=decisions.codes.drug_choices,
         labs=decisions.labs,
-        calendar=_calendar(raw.calendar, last_times.dt.year()),
+        calendar=_calendar(raw.calendar, last_times.to_numpy()),
         visits_are_listed=intake.visits.any_listed,
         visits_are_typed=intake.visits.any_typed,
         stays_have_ends=intake.visits.stays_have_ends,
@@ -107,11 +109,11 @@ def _ontology(terms: Terms, name: str) -> Ontology | None:
         raise MedarborError(error.cause, error.remedy, file=name) from None
 
 
-def _calendar(stated: Calendar, last_years: pl.Series) -> Calendar:
+def _calendar(stated: Calendar, last_times: NDArray[np.datetime64]) -> Calendar:
     """A converted table does not say where it is from, but its dates do."""
-    if stated != "real" or 2 * (last_years >= SHIFTED_FROM).sum() <= len(last_years):
+    if stated != "real" or 2 * (last_times >= SHIFTED_FROM).sum() <= len(last_times):
         return stated
-    return "none" if (last_years >= MADE_UP_FROM).all() else "shifted"
+    return "none" if (last_times >= MADE_UP_FROM).all() else "shifted"
 
 
 def _notes(ledger: Ledger, name: str) -> list[str]:

@@ -36,7 +36,8 @@ from medarbor.events.visits import (
 _TIMES = ["time", "timed", "utc_offset", "known", "end", "end_utc_offset"]
 _ALWAYS = [*VISIT_KEY, *_TIMES, "kind", "system", "code", "position"]
 _NO_VISIT_ROWS = NO_VISITS.with_columns(stay_id=pl.lit(None, pl.String))
-_NO_ROWS = pl.DataFrame(schema=SCHEMA)[_ALWAYS]
+_NO_EVENTS = SCHEMA.to_frame()
+_NO_ROWS = _NO_EVENTS[_ALWAYS]
 _WANTED = {*SCHEMA, "short_year"}
 _ORDER = ("patient_id", "time", "kind", "position", "system", "code")
 _OF_TIES = ("unit", "known", "value", "visit_id", "end", "concept")
@@ -57,7 +58,7 @@ def clean_shard(rows: pl.DataFrame, decisions: Decisions) -> CleanShard:
     order = _order(clean)
     patients = clean.each("patient_id", pl.Series.hash)[order].to_numpy()
     is_last = np.diff(patients, append=~patients[-1:]) != 0
-    return CleanShard(Packed.of(clean, order, SCHEMA), ledger, clean.rows["time"][order.filter(is_last)])
+    return CleanShard(Packed.of(clean, order, _NO_EVENTS), ledger, clean.rows["time"][order.filter(is_last)])
 
 
 def _clean_rows(rows: pl.DataFrame, decisions: Decisions, ledger: Ledger) -> Numbered:
@@ -153,7 +154,7 @@ def _assembled(
 ) -> Numbered:
     """The rows of all kinds as one table."""
     rows = Numbered.concat([Numbered(marks), *records])
-    doubtful = [visits["patient_id"].filter(visits["after"].is_not_null())]
+    doubtful = [visits.drop_nulls("after")["patient_id"]] if visits["after"].count() else []
     if decisions.options.record == "whole":
         doubtful += lives.doubtful_patients(rows, marks, ledger)
 
@@ -161,7 +162,8 @@ def _assembled(
         some = lives.with_deaths_dated(lives.with_possible_births(some, ledger), ledger)
         return only(hide_later_stays(some, visits), SCHEMA)
 
-    rows = rows.with_patients_changed(pl.concat(doubtful), mended)
+    if any(map(len, doubtful)):
+        rows = rows.with_patients_changed(pl.concat(doubtful), mended)
     if (splits := decisions.splits) is not None:
         rows = rows.with_each("patient_id", lambda ids: looked_up(ids.to_frame(), splits, "split"))
     numbers = rows.rows

@@ -14,7 +14,7 @@ from medarbor.events.ledger import Ledger
 from medarbor.events.options import ReadOptions
 from medarbor.events.raw import error_at, text_of
 from medarbor.events.spelling import KIND_SPELLINGS, NO_CODE, clean_code, kind_and_system
-from medarbor.events.zeros import check_zeros
+from medarbor.events.zeros import DIGITS, check_zeros
 from medarbor.io.batch import ORIGIN
 from medarbor.io.text import ROW, column_key
 from medarbor.terminology.codes import BUILT_IN, is_code
@@ -41,14 +41,20 @@ class WrittenCode(NamedTuple):
 class _Code:
     """A written code, where it first stood, and what cleaning has made of it so far."""
 
+    key: int
     written: WrittenCode
-    place: dict[str, Any]
-    rows: int = 0
+    origin: str
+    row: int
+    rows: int
     kind: str | None = None
     system: str | None = None
     codes: tuple[str, ...] = ()
     reason: str | None = None
     is_drug: bool = False
+
+    @property
+    def place(self) -> dict[str, Any]:
+        return {ORIGIN: self.origin, ROW: self.row}
 
 
 @dataclass
@@ -78,31 +84,31 @@ def clean_codes(
     """`tallied` has the distinct rows of `keyed_codes`, each with its `count`."""
     cells = defaultdict(list, tallied.to_dict(as_series=False))
     texts = [map(text_of, cells[name]) if name in cells else repeat(None) for name in WrittenCode._fields]
-    places = ({ORIGIN: origin, ROW: row} for origin, row in zip(cells[ORIGIN], cells[ROW], strict=True))
-    codes = list(map(_Code, map(WrittenCode, *texts), places, cells["count"]))
+    codes = list(
+        map(_Code, cells["key"], map(WrittenCode, *texts), cells[ORIGIN], cells[ROW], cells["count"])
+    )
     _name_systems(codes)
     if not options.short_codes:
-        named = [(code.system, code.written.code, code.place) for code in codes]
-        check_zeros([(system, text, place) for system, text, place in named if system and text], ledger.notes)
+        numbers = (code for code in codes if code.system in DIGITS)
+        check_zeros([(it.system, it.written.code or "", it.place) for it in numbers], ledger.notes)
     _spell(codes, ledger.notes)
     choices = _choose_drugs(codes, drug_map, options, ledger)
+    for code in codes:
+        if code.kind:
+            ledger.read_by_kind[code.kind] += code.rows
+        if options.record == "whole" and code.reason == UNMAPPED and code.written.concept:
+            code.system = code.reason = None
+        if code.reason:
+            ledger.note_example(code.reason, code.written.code or code.written.alias)
     table = []
     terms: dict[tuple[str | None, ...], int] = {}
-    for key, code in zip(cells["key"], codes, strict=True):
-        kind, system, reason, concept = code.kind, code.system, code.reason, code.written.concept
-        if kind:
-            ledger.read_by_kind[kind] += code.rows
-        if options.record != "whole":
-            concept = None
-        elif reason == UNMAPPED and concept:
-            system = reason = None
-        if reason:
-            ledger.note_example(reason, code.written.code or code.written.alias)
+    for code in sorted(codes, key=lambda it: it.codes):  # so that each shard finds them nearly in order
+        concept = code.written.concept if options.record == "whole" else None
         # A drug without a class still shows when its visit was.
-        usable = code.is_drug or reason is None
+        usable = code.is_drug or code.reason is None
         for each in code.codes or [None]:
-            term = terms.setdefault((kind, system, each, concept), len(terms))
-            table.append((key, term, kind, reason, usable))
+            term = terms.setdefault((code.kind, code.system, each, concept), len(terms))
+            table.append((code.key, term, code.kind, code.reason, usable))
     return CleanCodes(frame_of(table, _CLEAN), frame_of(terms, _TERMS), choices)
 
 

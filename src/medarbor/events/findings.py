@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from medarbor.events.frames import distinct, with_series
+from medarbor.events.frames import distinct, only, with_series
 
 _WAITING_ROWS = 200_000
 
@@ -52,6 +52,6 @@ class Tally:
         return self._counted(rows, rows["count"])
 
     def _counted(self, rows: pl.DataFrame, weights: pl.Series | None = None) -> pl.DataFrame:
-        firsts, places = distinct(rows[[name for name in self.by if name in rows]])
+        firsts, places = distinct(only(rows, self.by))
         counts = np.bincount(places.to_numpy(), None if weights is None else weights.to_numpy())
         return with_series(rows[firsts], pl.Series("count", counts.astype(np.int64)))

@@ -3,7 +3,7 @@
 Text is costly to read, sort and move, so each distinct cell is read once, and rows are sorted as numbers.
 """
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +14,11 @@ FEW_ROWS = 1000
 """Below this, a call to polars costs more than the rows do."""
 
 
-def frame_of(rows: Iterable[Sequence[Any]], schema: Mapping[str, Any]) -> pl.DataFrame:
+def frame_of(rows: Collection[Sequence[Any]], schema: Mapping[str, Any]) -> pl.DataFrame:
     """As `pl.DataFrame(rows, schema, orient="row")`, which goes cell by cell."""
-    columns = list(zip(*rows, strict=True)) or [()] * len(schema)
+    places = enumerate(schema.items())
     return pl.DataFrame(
-        [pl.Series(name, cells, schema[name]) for name, cells in zip(schema, columns, strict=True)]
+        [pl.Series(name, [row[place] for row in rows], dtype) for place, (name, dtype) in places]
     )
 
 
@@ -28,15 +28,15 @@ def filled(rows: pl.DataFrame) -> list[str]:
     return [name for name, count in zip(rows.columns, nulls, strict=True) if count < rows.height]
 
 
-def without(rows: pl.DataFrame, *names: str) -> pl.DataFrame:
-    """As `rows.drop(names, strict=False)`, which plans a query."""
-    kept = [name for name in rows.columns if name not in names]
+def only(rows: pl.DataFrame, names: Container[str]) -> pl.DataFrame:
+    """Those of these columns that the rows have."""
+    kept = [name for name in rows.columns if name in names]
     return rows[kept] if len(kept) < rows.width else rows
 
 
-def only(rows: pl.DataFrame, names: Container[str]) -> pl.DataFrame:
-    """Those of these columns that the rows have."""
-    return rows[[name for name in rows.columns if name in names]]
+def without(rows: pl.DataFrame, *names: str) -> pl.DataFrame:
+    """As `rows.drop(names, strict=False)`, which plans a query."""
+    return only(rows, set(rows.columns).difference(names))
 
 
 def with_series(rows: pl.DataFrame, *columns: pl.Series) -> pl.DataFrame:
@@ -65,8 +65,7 @@ class Distinct(NamedTuple):
 
 def distinct(rows: pl.DataFrame) -> Distinct:
     hashes = rows.hash_rows().to_numpy()
-    changes = hashes[1:] != hashes[:-1]
-    if 2 * np.count_nonzero(changes) + FEW_ROWS > len(hashes):
+    if len(hashes) < FEW_ROWS or 2 * np.count_nonzero(changes := hashes[1:] != hashes[:-1]) > len(hashes):
         return Distinct(*map(pl.Series, _distinct(hashes)))
     starts = np.append(0, np.flatnonzero(changes) + 1)  # of the runs of equal rows
     firsts, places = _distinct(hashes[starts])
@@ -85,6 +84,9 @@ def places_among(known: NDArray[np.uint64], hashes: NDArray[np.uint64]) -> NDArr
     Its first bits nearly always tell. Only those that share them with an earlier one are searched for.
     """
     count, bits = len(known), (8 * len(known) + 8).bit_length()
+    if count + len(hashes) < FEW_ROWS:
+        place_of = {each: place for place, each in reversed(list(enumerate(known.tolist())))}
+        return np.array([place_of.get(each, count) for each in hashes.tolist()], np.uint32)
     guesses, slots = np.full(2**bits, count, np.uint32), (known >> (64 - bits)).view(np.int64)
     np.minimum.at(guesses, slots, np.arange(count, dtype=np.uint32))
     places = guesses.take((hashes >> (64 - bits)).view(np.int64))
@@ -142,12 +144,11 @@ def select_distinct(rows: pl.DataFrame, **columns: pl.Expr) -> pl.DataFrame:
 
 def repeated(rows: pl.DataFrame) -> NDArray[np.uint32]:
     """The places of the rows that have the same hash as another."""
-    hashes = rows.hash_rows()
-    ordered = np.sort(hashes.to_numpy())
-    shared = ordered[1:][ordered[1:] == ordered[:-1]]
-    if not len(shared):
+    hashes = rows.hash_rows().to_numpy()
+    ordered = np.sort(hashes)
+    if not len(shared := ordered[1:][ordered[1:] == ordered[:-1]]):
         return np.empty(0, np.uint32)
-    return hashes.is_in(pl.Series(shared).implode()).arg_true().to_numpy()
+    return np.flatnonzero(places_among(shared, hashes) < len(shared)).astype(np.uint32)
 
 
 def sort(rows: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:

@@ -11,7 +11,7 @@ import polars as pl
 from medarbor.events import observations, times
 from medarbor.events.codes import WrittenCode, keyed_codes
 from medarbor.events.findings import Findings, Tally
-from medarbor.events.frames import filled, once_each, split_by, with_series
+from medarbor.events.frames import filled, once_each, only, split_by, with_series
 from medarbor.events.ledger import Ledger, counts_of
 from medarbor.events.options import ReadOptions
 from medarbor.events.raw import Raw, as_flag, as_whole_number, by_distinct, cell, identifier, refuse, text_of
@@ -120,9 +120,7 @@ def _take_in(rules: _Rules, numbered: tuple[int, RowBatch]) -> tuple[list[Chunk 
     rows = _usable(rows.hstack([kinds]), rules, found.ledger)
     if rows.is_empty():
         return [], found
-    found.patients.count(
-        rows[[name for name in ("patient_id", "split", ORIGIN, ROW) if name in rows.columns]]
-    )
+    found.patients.count(only(rows, ("patient_id", "split", ORIGIN, ROW)))
 
     kind_numbers, first_source = rows["clean_kind"].to_physical().cast(pl.UInt32), table * len(_KINDS)
     found.kinds = dict(enumerate(_KINDS, first_source))
@@ -140,8 +138,8 @@ def _take_in(rules: _Rules, numbered: tuple[int, RowBatch]) -> tuple[list[Chunk 
             found.results.count(observations.rounded_results(part))
         elif kind == "visit":
             part = _visits(part, found)
-        kept = [name for name in (*_COMMON, *_COLUMNS.get(kind, ())) if name in part.columns]
-        parts.append(chunk_of(part[kept].hstack([part["group"].alias("kind")])))
+        kept = only(part, {*_COMMON, *_COLUMNS.get(kind, ())})
+        parts.append(chunk_of(kept.hstack([part["group"].alias("kind")])))
     return parts, found
 
 
@@ -217,7 +215,8 @@ def _visits(rows: pl.DataFrame, found: Found) -> pl.DataFrame:
     if "stay_id" in rows.columns:
         found.has_named_stays = rows["stay_id"].filter(rows["code"].ne_missing(ICU)).count() > 0
     for name in {"end", "end_text"}.intersection(rows.columns):
-        found.types_with_ends.update(rows["code"].filter(rows[name].is_not_null()).to_list())
+        types = rows["code"].filter(rows[name].is_not_null()) if rows[name].has_nulls() else rows["code"]
+        found.types_with_ends.update(types.to_list())
     return rows
 
 
@@ -262,11 +261,7 @@ def _typed(rows: pl.DataFrame) -> pl.DataFrame:
     columns = [_ids(rows, name) for name in _IDS if name in rows.columns]
     columns += [by_distinct(rows[name], as_flag, pl.Boolean) for name in _FLAGS if name in rows.columns]
     columns += [by_distinct(rows[name], _as_offset, pl.Int16) for name in _OFFSETS if name in rows.columns]
-    columns += [
-        rows[name].cast(pl.String)
-        for name, dtype in rows.schema.items()
-        if name in _TEXTS and dtype != pl.String
-    ]
+    columns += [rows[name].cast(pl.String) for name in _TEXTS if name in rows]
     rows = with_series(rows, *columns)
     offsets = [name for name in _OFFSETS if name in rows.columns]
     return rows.drop(offsets) if offsets and not any(rows[name].abs().max() for name in offsets) else rows

@@ -25,7 +25,7 @@ def with_closing_times(visits: pl.DataFrame, rows: pl.DataFrame, stays_have_ends
     Where a visit is not expected to have an end, as at a clinic, it has no such time.
     """
     needs_end = _NEEDS_END | pl.col("is_stay") if stays_have_ends else _NEEDS_END
-    visits = visits.with_columns(closes=KNOWN_END, is_endless=needs_end & KNOWN_END.is_null())
+    visits = visits.with_columns_seq(closes=KNOWN_END, is_endless=needs_end & KNOWN_END.is_null())
     if not visits["is_endless"].any():
         return visits
     dated = rows[[*VISIT_KEY, *_START]]
@@ -42,7 +42,7 @@ def date_codes(codes: pl.DataFrame, visits: pl.DataFrame) -> pl.DataFrame:
         is_billed = pl.col("billed").fill_null(_IS_BILLED) if "billed" in codes else _IS_BILLED
         earliest.append(pl.when(~pl.col("stated") & (is_billed | _TIME.is_null())).then(visit["closes"]))
     is_at_start = codes["time"].equals(visit["time"])
-    return codes.with_columns(
+    return codes.with_columns_seq(
         *(_undated_as(visit) if codes["time"].has_nulls() else ()),
         known=pl.max_horizontal(earliest),
         own_time=False if is_at_start else _has_own_time(visits, codes["visit"]),
@@ -75,7 +75,7 @@ def date_observations(rows: pl.DataFrame, visits: pl.DataFrame) -> pl.DataFrame:
         return rows
     visit = visits[[*_START, "known", "closes"]][places]
     closed = pl.max_horizontal("known", visit["known"], pl.when(~IS_FACT).then(visit["closes"]))
-    return rows.with_columns(*_undated_as(visit), known=pl.when(waits).then(closed).otherwise("known"))
+    return rows.with_columns_seq(*_undated_as(visit), known=pl.when(waits).then(closed).otherwise("known"))
 
 
 def date_lasting_facts(rows: pl.DataFrame, others: list[pl.DataFrame]) -> pl.DataFrame:
@@ -83,7 +83,7 @@ def date_lasting_facts(rows: pl.DataFrame, others: list[pl.DataFrame]) -> pl.Dat
     everything = pl.concat([part[["patient_id", "time", "known"]] for part in (rows, *others)])
     first_known = everything.select(_FIRST_KNOWN).to_series()[: rows.height]
     first = pl.when(_IS_LASTING_FACT).then(first_known)
-    return rows.with_columns(
+    return rows.with_columns_seq(
         time=_TIME.fill_null(first),
         timed=pl.col("timed").fill_null(True),
         utc_offset=pl.col("utc_offset").fill_null(0),

@@ -29,7 +29,7 @@ def life_rows(rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     is_undated = _IS_DEATH & pl.col("code").eq_missing(UNDATED) if "code" in rows.columns else pl.lit(False)
     if rows["time"].has_nulls():
         rows = ledger.keep(rows, _TIME.is_not_null() | is_undated, _NO_TIME)
-    rows = rows.select(
+    rows = rows.select_seq(
         *_COLUMNS,
         *(["short_year"] if "short_year" in rows.columns else []),
         pl.when(_IS_PERIOD).then(pl.col("visit_id", "end", "end_utc_offset")).name.keep(),
@@ -88,7 +88,7 @@ def doubtful_patients(rows: Numbered, marks: pl.DataFrame, ledger: Ledger) -> li
     """Those whose birth or death may have to be moved. `marks` has the visits, births and deaths."""
     patients = []
     if (is_birth := marks["kind"] == "birth").any():
-        births = marks[["patient_id", "time"]].filter(is_birth)
+        births = pl.DataFrame([marks[name].filter(is_birth) for name in ("patient_id", "time")])
         born = rows.each("patient_id", lambda ids: looked_up(ids.to_frame(), births, "time"))
         ages = (rows.rows["time"] - born).to_numpy()
         if (is_odd := (ages < np.timedelta64(0)) | (ages > np.timedelta64((OLDEST - 1) * _YEAR))).any():

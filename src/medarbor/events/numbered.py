@@ -42,9 +42,9 @@ class Numbered:
         return Numbered(pl.concat(frames, how="diagonal", rechunk=True), tables)
 
     def with_tables(self) -> "Numbered":
-        """With all text in tables, and any hashes, which are as repetitive and as costly to compress."""
+        """With all text in tables."""
         rows, tables = self.rows, dict(self.tables)
-        texts = [name for name, dtype in rows.schema.items() if dtype in (pl.String, pl.UInt64)]
+        texts = [name for name, dtype in rows.schema.items() if dtype == pl.String]
         ids = [name for name in texts if name in _IDS]
         for table, names in {"ids": ids, "words": [name for name in texts if name not in ids]}.items():
             if names:
@@ -59,10 +59,10 @@ class Numbered:
         texts = [
             column[self.rows[name]]
             for name, table in self.tables.items()
-            for column in table
+            for column in table.get_columns()
             if names is None or column.name in names
         ]
-        return pl.DataFrame([*rows, *texts]) if texts else rows
+        return rows.hstack(texts) if rows.width else pl.DataFrame(texts)
 
     def each(self, name: str, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
         """`convert` of a column, for a function that does not mind how often a value occurs."""
@@ -85,8 +85,6 @@ class Numbered:
         self, patients: pl.Series, change: Callable[[pl.DataFrame], pl.DataFrame]
     ) -> "Numbered":
         """These patients' rows go through a function that needs their text."""
-        if patients.is_empty():
-            return self
         is_theirs = self.each("patient_id", lambda ids: ids.is_in(patients.implode()))
         theirs, others = (Numbered(self.rows.filter(it), self.tables) for it in (is_theirs, ~is_theirs))
         return Numbered.concat([others, Numbered(change(theirs.frame()))])

@@ -6,7 +6,7 @@ from zipfile import ZipFile, ZipInfo
 
 import polars as pl
 
-from medarbor.events.frames import FEW_ROWS, filled, with_series
+from medarbor.events.frames import FEW_ROWS, filled, only, with_series
 from medarbor.events.numbered import Numbered
 
 
@@ -23,13 +23,14 @@ class Packed:
 
     @classmethod
     def of(
-        cls, rows: pl.DataFrame | Numbered, order: pl.Series | None = None, schema: pl.Schema | None = None
+        cls, rows: pl.DataFrame | Numbered, order: pl.Series | None = None, blank: pl.DataFrame | None = None
     ) -> "Packed":
-        """The rows, perhaps in another order. `schema` may add columns, which are null, and drop some."""
+        """The rows, perhaps in another order. `blank` has the columns that they shall have."""
         given = rows if isinstance(rows, Numbered) else Numbered(rows)
-        schema, height = schema or given.frame().schema, given.rows.height
+        blank = given.rows.clear() if blank is None else blank
+        schema, height = blank.schema, given.rows.height
         if height < FEW_ROWS:
-            whole = pl.concat([schema.to_frame(), given.frame()], how="diagonal")[list(schema)]
+            whole = only(pl.concat([blank, given.frame()], how="diagonal"), schema)
             return cls(schema, height, whole if order is None else whole[order], {})
         wanted = [name for name in filled(given.rows) if name in schema or name in given.tables]
         given = Numbered(given.rows[wanted], given.tables).with_tables()

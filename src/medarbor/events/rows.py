@@ -30,6 +30,7 @@ NO_TIME = "no time, and no visit that has one"
 _START = ("time", "timed", "utc_offset", "known", "stated")
 _OF_CODES = (*VISIT_KEY, *_START, "key", "position", "billed", "on_admission", "stay")
 _OF_RESULTS = (*VISIT_KEY, *_START, "result_key", "value", "billed")
+_FIRST_OF_REPEATS = ("known", "time", "position", "on_admission", "concept", "row")
 _NUMBERS = {name for name, dtype in SCHEMA.items() if dtype != pl.String}
 
 
@@ -143,21 +144,19 @@ def _without_repeats(
     """Rows that agree in some columns stand once, as first known."""
     kept = rows
     if len(places := repeated(rows[same])):
-        order = [
-            name
-            for name in ("known", "time", "position", "on_admission", "concept", "row")
-            if name in rows.columns
-        ]
         # Each row's first twin is found in a narrow table, which is far quicker to sort.
-        twins = rows[list({*same, *order})][places].hstack([pl.Series("index", places)])
-        twins = twins.select("index", *order, first_twin=pl.col("index").first().over(same))
-        twins = sort(twins, ["first_twin", *order])
+        order = [name for name in _FIRST_OF_REPEATS if name in rows]
+        twins = only(rows, {*same, *order})[places]
+        twins = twins.hstack([pl.Series("index", places), distinct(twins[same]).places.alias("group")])
+        twins = sort(twins, ["group", *order])
         if best_position and "position" in twins:
-            best = twins.select(pl.col("position").min().over("first_twin")).to_series()
+            best = twins.select(pl.col("position").min().over("group")).to_series()
             rows = rows.with_columns(rows["position"].scatter(twins["index"], best))
-        repeats = twins["index"].filter(~twins["first_twin"].is_first_distinct())
-        kept = rows.filter(pl.repeat(True, rows.height, eager=True).scatter(repeats, False))
-    ledger.count_kept(_source_rows(kept), of=_source_rows(rows))
+        is_kept = np.ones(rows.height, bool)
+        is_kept[twins["index"].filter(twins["group"].diff() == 0).to_numpy()] = False
+        kept = rows.filter(is_kept)
+    read = _source_rows(rows)
+    ledger.count_kept(read if kept is rows else _source_rows(kept), of=read)
     return kept
 
 

@@ -55,11 +55,12 @@ class TimeReader(Findings):
         2024-03-05                   2024-03-05 00:00  false
         5/3/24                                                                  5/3/24
         """
+        columns = []
         for name in [name for name in COLUMNS if name in rows.columns]:
             written = rows[name]
             local, timed, offset = dates.usual_spellings(written)
             self._observe(name, rows["source"], local, timed, offset)
-            columns = [local.alias(name), timed.alias(f"{name}_timed")]
+            columns += [local.alias(name), timed.alias(f"{name}_timed")]
             if offset is not None:
                 columns.append(offset.alias(f"{name}_offset"))
             if local.null_count() > written.null_count():
@@ -67,8 +68,7 @@ class TimeReader(Findings):
                 columns.append(text.alias(f"{name}_text"))
                 unread = rows.select("source", ORIGIN, ROW, time=text, column=pl.lit(name)).drop_nulls("time")
                 self._unread.append(unread.unique(["source", "time"], keep="first", maintain_order=True))
-            rows = with_series(rows, *columns)
-        return rows
+        return with_series(rows, *columns)
 
     def _observe(
         self, name: str, sources: pl.Series, local: pl.Series, timed: pl.Series, offset: pl.Series | None
@@ -79,8 +79,7 @@ class TimeReader(Findings):
         moments = local.to_numpy()
         days = moments.astype("datetime64[D]")
         is_midnight = days == moments
-        if is_midnight.any():
-            is_written = is_midnight & timed.fill_null(False).to_numpy()
+        if is_midnight.any() and (is_written := is_midnight & timed.to_numpy().astype(bool)).any():
             self._with_midnights |= columns_with(is_written)
             is_written[is_written] = local.filter(is_written).dt.ordinal_day().to_numpy() != 1
             self._with_other_days |= columns_with(is_written)
@@ -164,7 +163,7 @@ class Clock:
         has_zones = any(f"{name}_offset" in rows.columns for name in COLUMNS) or "utc_offset" in rows.columns
         if has_zones:
             rows = _with_offsets(rows, ledger)
-        return without(rows.with_columns(**_moments(tuple(names), has_zones)), *PARTS)
+        return without(rows.with_columns_seq(**_moments(tuple(names), has_zones)), *PARTS)
 
     def _complete(self, rows: pl.DataFrame, name: str, ledger: Ledger) -> pl.DataFrame:
         """One column with its other spellings read, its midnights as days, and its fillers blank."""

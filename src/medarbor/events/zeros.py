@@ -9,17 +9,17 @@ from medarbor.terminology.sources import billable_names
 from medarbor.terminology.trees import members
 
 # Digits before the dot, and in all.
-_DIGITS = {"ICD9CM": (3, 5), "ICD9PROC": (2, 4), "ICD10PCS": (3, 7)}
+DIGITS = {"ICD9CM": (3, 5), "ICD9PROC": (2, 4), "ICD10PCS": (3, 7)}
 _CAUSE = "as happens when a spreadsheet takes codes for numbers"
 _NUMBER = re.compile(r"\d+([.,]\d+)?")
 
 
-def check_zeros(codes: list[tuple[str, str, dict[str, Any]]], notes: list[str]) -> None:
+def check_zeros(codes: list[tuple[str | None, str, dict[str, Any]]], notes: list[str]) -> None:
     """Stop where codes have surely lost zeros, and add a note where they may have.
 
     Each is a system, a code as written, and where it first stood.
     """
-    for system, (head, longest) in _DIGITS.items():
+    for system, (head, longest) in DIGITS.items():
         numbers = [(code, place) for own, code, place in codes if own == system and _NUMBER.fullmatch(code)]
         written = {code.replace(",", ".") for code, _ in numbers}
         dotted = {code for code in written if 0 <= code.find(".") <= head}

@@ -13,7 +13,7 @@ from medarbor.errors import MedarborError
 from medarbor.io.items import File, Item, Keys
 from medarbor.io.text import ROW
 
-BATCH_ROWS = 500_000
+BATCH_ROWS = 250_000
 MAX_PACKED_PARQUET = 1 << 30
 
 

@@ -69,12 +69,13 @@ class Result:
 
 def distinct_results(tallied: pl.DataFrame) -> tuple[list[Result], list[int]]:
     """Each distinct result with its system and code spelt cleanly; and the keys of those without a code."""
-    distinct = {
-        cells["result_key"]: cells for cells in tallied[tallied["result_key"].arg_unique()].to_dicts()
-    }
+    distinct: dict[int, dict[str, Any]] = {}
     values: dict[int, Counter[Any]] = defaultdict(Counter)
-    for key, value, count in tallied[["result_key", "value", "count"]].iter_rows():
+    names = [name for name in WRITTEN if name in tallied]
+    for key, value, count, *written in tallied[["result_key", "value", "count", *names]].iter_rows():
         values[key][value] = count
+        if key not in distinct:
+            distinct[key] = dict(zip(names, written, strict=True))
 
     spellings: dict[str, str] = {}
     results, uncoded = [], []

@@ -7,6 +7,7 @@ from itertools import chain
 import polars as pl
 
 from medarbor.errors import Note, option, printable
+from medarbor.events.frames import distinct
 from medarbor.events.options import ReadOptions
 from medarbor.events.raw import Raw
 from medarbor.events.spelling import KIND_SPELLINGS, OTHER_KINDS, SYSTEM_SPELLINGS
@@ -106,13 +107,17 @@ def _rows(table: Table, options: ReadOptions, notes: list[str]) -> Iterator[RowB
     has_codes = False
     for batch in typed_batches(table, found):
         batch = batch.with_columns(**{ours: pl.lit(constants[ours]) for ours in wanted if ours in constants})
-        kinds = batch.rows["kind"].unique() if has_kinds else [None]
-        if not has_codes and any(column_key(kind or "") not in OTHER_KINDS for kind in kinds):
+        if not has_codes and (not has_kinds or _names_codes(batch.rows[["kind"]])):
             has_codes = True
             require(*of_codes)
             if "visit_id" not in batch.rows.columns:
                 notes.append(f"{table.name} has no column visit_id, so each day of a patient's is one visit.")
         yield batch
+
+
+def _names_codes(kinds: pl.DataFrame) -> bool:
+    written = kinds.to_series()[distinct(kinds).firsts]
+    return any(column_key(kind or "") not in OTHER_KINDS for kind in written)
 
 
 def _missed_columns(table: Table, found: dict[str, str], lacking: list[str]) -> Iterator[str]:

@@ -96,8 +96,15 @@ def _vocabulary() -> dict[Phrase, str]:
     return known | dict.fromkeys(drug_table().names, "drug") | {(_STRENGTH,): "strength"}
 
 
+@cache
+def _openings() -> set[Phrase]:
+    """The first two words of every listed phrase, without which no longer one is worth trying."""
+    return {found[:2] for listed in (*words().values(), drug_table().names) for found in listed}
+
+
 def _longest(text: Sequence[str], at: int, known: Container[Phrase]) -> Phrase:
-    for end in range(min(len(text), at + _LONGEST_PHRASE), at, -1):
+    most = _LONGEST_PHRASE if tuple(text[at : at + 2]) in _openings() else 1
+    for end in range(min(len(text), at + most), at, -1):
         if (found := tuple(text[at:end])) in known:
             return found
     return ()
