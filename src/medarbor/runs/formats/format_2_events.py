@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from medarbor.events.days import DAY as LOCAL_DAY
+from medarbor.events.days import REST_OF_DAY
 from medarbor.events.intake import CODE
 from medarbor.events.schema import IS_ICU, IS_VISIT, KINDS, VISIT_KEY
 from medarbor.events.table import Events
@@ -27,7 +28,18 @@ def with_earlier_visits(events: Events) -> Events:
         return events.with_shards(events.map(_join_days))
     if events.record == "whole" and events.format == "fhir":
         return events.with_shards(events.map(_extend_stays))
+    if events.record == "whole" and events.format == "meds":
+        return events.with_shards(events.map(_midnights_as_dates))
     return events
+
+
+def _midnights_as_dates(shard: pl.DataFrame) -> pl.DataFrame:
+    """In MEDS, even one of MIMIC's results at midnight was taken for a date."""
+    is_date = (
+        _KIND.is_in(["observation", "medication"]) & (_TIME.dt.truncate("1d") == _TIME) & (_KNOWN == _TIME)
+    )
+    is_mimic = (pl.col("system") == "MIMIC") | pl.col("concept").str.starts_with("MIMIC:")
+    return shard.with_columns(known=pl.when(is_date, is_mimic).then(_TIME + REST_OF_DAY).otherwise(_KNOWN))
 
 
 def _extend_stays(shard: pl.DataFrame) -> pl.DataFrame:

@@ -15,7 +15,7 @@ BINS = 15
 _PIECES = 6
 _MANY_LABELS = 1000
 _NEARLY_ALL = 0.9
-"""A rule gives all visits the same scores, but for a few labels. Those that they share are mapped once."""
+"""A baseline gives all visits the same scores, but for a few labels. The shared ones are mapped once."""
 _IN_CACHE = 2**16
 """So many scores at a time stay in a core's cache from one operation to the next."""
 _LogOdds = Annotated[float, Field(ge=-1e6, le=1e6)]
