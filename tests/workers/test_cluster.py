@@ -115,11 +115,14 @@ def test_the_loss_of_the_scheduler(cluster, record, small_shards, tmp_path, caps
     )
 
 
-def test_an_unreachable_cluster(record, tmp_path, capsys, monkeypatch):
+@pytest.mark.parametrize("is_silent", [False, True])
+def test_an_unreachable_cluster(record, tmp_path, capsys, monkeypatch, is_silent):
     monkeypatch.setattr(on_cluster, "SECONDS_TO_CONNECT", 0.2)
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        if is_silent:
+            port.listen()
+        address = f"tcp://127.0.0.1:{port.getsockname()[1]}"
         assert failed_convert(record, tmp_path, address, capsys).startswith("error: Cannot reach")
 
 

@@ -5,11 +5,13 @@ The scheduler keeps each shard until its result is back, and gives a dead worker
 
 import logging
 import pickle
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from concurrent.futures import CancelledError, Future
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any
@@ -19,6 +21,7 @@ from medarbor.errors import Caller, MedarborError, caller, option
 SECONDS_TO_CONNECT = 5
 SECONDS_WITHOUT_WORKERS = 15
 """Time enough for a worker to be restarted."""
+_SAME_PACKAGES = "Install the same packages for the scheduler and the workers as here."
 
 
 @contextmanager
@@ -31,24 +34,34 @@ def connected(address: str) -> Iterator["Cluster"]:
         )
     from distributed import Client
 
-    log = logging.getLogger("distributed")
-    level = log.level
-    log.setLevel(logging.CRITICAL)  # it would print a traceback before each of the errors below
-    try:
+    with ExitStack() as stack:
+        for log in map(logging.getLogger, ("distributed", "distributed.client")):
+            stack.callback(log.setLevel, log.level)
+            log.setLevel(logging.CRITICAL)  # they would print a traceback before each of our errors
         try:
-            client = Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
+            client = _in_time(partial(Client, address, timeout=SECONDS_TO_CONNECT, set_as_default=False))
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise MedarborError(
-                f"Cannot reach a Dask scheduler at {address} ({error}).",
+                f"Cannot reach a Dask scheduler at {address} ({str(error) or 'it does not answer'}).",
                 "Give the address that `dask scheduler` prints, such as tcp://10.0.0.5:8786.",
                 option="cluster",
             ) from None
+        stack.callback(client.close)
+        yield Cluster(client, address)
+
+
+def _in_time(connect: Callable[[], Any]) -> Any:
+    """Dask would wait for ever on another program's port, which accepts the connection and says nothing."""
+    client: Future[Any] = Future()
+
+    def run() -> None:
         try:
-            yield Cluster(client, address)
-        finally:
-            client.close()
-    finally:
-        log.setLevel(level)
+            client.set_result(connect())
+        except Exception as error:
+            client.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return client.result(timeout=2 * SECONDS_TO_CONNECT)
 
 
 class Cluster:
@@ -63,22 +76,13 @@ class Cluster:
         return lambda item: self._submit(_call, loaded, _dumps(item), called_from)
 
     def result(self, future: Any) -> Any:
-        from distributed import KilledWorker
-
-        with self._reporting_loss():
+        with self._reporting_failure():
             while not future.done():
                 self._check_workers()
-                try:
+                with suppress(TimeoutError):
                     future.exception(timeout=1)
-                except TimeoutError:
-                    continue
-            try:
-                result, error = pickle.loads(future.result())
-            except KilledWorker:
-                raise self._lost(
-                    "A shard was lost, since every worker that took it died",
-                    "Give the workers more memory, or fewer threads each.",
-                ) from None
+            content = future.result()
+        result, error = pickle.loads(content)
         if error is not None:
             raise error
         return result
@@ -88,7 +92,7 @@ class Cluster:
         return max(self._threads, 1)
 
     def _submit(self, *call: Any) -> Any:
-        with self._reporting_loss(), warnings.catch_warnings():
+        with self._reporting_failure(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # scattered data would die with a worker
             return self._client.submit(*call, pure=False)
 
@@ -97,26 +101,34 @@ class Cluster:
         now = time.monotonic()
         if now - self._counted_at < 1:
             return
-        with self._reporting_loss():
+        with self._reporting_failure():
             self._threads = sum(self._client.nthreads().values())
         if self._threads or now - self._counted_at > SECONDS_WITHOUT_WORKERS:  # or nobody was waiting
             self._last_worker_at = now
         self._counted_at = now
         if now - self._last_worker_at > SECONDS_WITHOUT_WORKERS:
-            raise self._lost(
+            raise self._error(
                 f"There was no worker for {SECONDS_WITHOUT_WORKERS} seconds", "Start some with `dask worker`."
             )
 
     @contextmanager
-    def _reporting_loss(self) -> Iterator[None]:
+    def _reporting_failure(self) -> Iterator[None]:
+        """A shard's own error comes back as its result, so any that Dask raises is the cluster's."""
+        from distributed import KilledWorker
+
         try:
             yield
-        except (OSError, CancelledError, RuntimeError, AttributeError):
-            if self._client.status == "running" and self._client.scheduler_comm.comm.closed() is False:
-                raise
-            raise self._lost("The scheduler was lost", "Start it again, and repeat the command.") from None
+        except MedarborError:
+            raise
+        except KilledWorker:
+            cause = "A shard was lost, since every worker that took it died"
+            raise self._error(cause, "Give the workers more memory, or fewer threads each.") from None
+        except Exception as error:
+            if isinstance(error, OSError | CancelledError) or self._client.status != "running":
+                raise self._error("The scheduler was lost", "Start it and the command again.") from None
+            raise self._error(f"A shard could not be run ({error!r})", _SAME_PACKAGES) from None
 
-    def _lost(self, cause: str, remedy: str) -> MedarborError:
+    def _error(self, cause: str, remedy: str) -> MedarborError:
         return MedarborError(f"{cause}, on the cluster at {self._address}.", remedy, option="cluster")
 
 
@@ -133,13 +145,11 @@ def _versions() -> str:
 
 
 def _load(function: bytes, versions: str) -> Any:
-    remedy = "Install the same packages there as here."
     if versions != _versions():
-        raise MedarborError(f"A worker has {_versions()}, and not {versions}.", remedy, option="cluster")
-    try:
-        return pickle.loads(function)
-    except ImportError as error:
-        raise MedarborError(f"A worker cannot import {error.name}.", remedy, option="cluster") from None
+        raise MedarborError(
+            f"A worker has {_versions()}, and not {versions}.", _SAME_PACKAGES, option="cluster"
+        )
+    return pickle.loads(function)
 
 
 def _call(function: Callable[[Any], Any], item: bytes, called_from: Caller) -> bytes:
