@@ -36,13 +36,13 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("medarbor")
 
-_STRENGTHS = {"l1": [32 / 1.5**i for i in range(14)], "l2": [300 / 3**i for i in range(8)]}
+_STRENGTHS = {"l1": [32 / 2**i for i in range(9)], "l2": [300 / 3**i for i in range(8)]}
 """What validation chooses from, strongest first."""
 _FALLBACK = {"l1": 1.0, "l2": 3.0}
 _MIN_VALIDATION_PATIENTS = 10
 _TOLERANCE = 1e-4
 """Validation losses that differ by less than this share count as equal."""
-_LABELS_TO_CHOOSE_BY = 150
+_LABELS_TO_CHOOSE_BY = 50
 _CELLS_TO_CHOOSE_BY = 6_000_000
 
 
@@ -164,19 +164,23 @@ class Logistic(Model):
         self.weights.copy_(self.tensor(weights))
 
     def _best_strength(self, counts: "csr_matrix", answers: Any, validation: Examples) -> float:
-        """Weaken the penalty until the validation loss rises, for labels of every frequency."""
+        """Weaken the penalty until the validation loss rises, for labels of every frequency. The best strength
+        is then where a parabola through the last three losses is lowest."""
         order = np.argsort(self.schema.labels.counts[self.fitted], kind="stable")
         labels = order[:: -(len(order) // _LABELS_TO_CHOOSE_BY + 1)]
         held_out, truth = self._table(validation)
-        signs, best, least = 1 - 2 * truth[:, labels].toarray(), 0.0, np.inf
-        for strength in _STRENGTHS[self.config.penalty]:
+        signs, strengths, losses = 1 - 2 * truth[:, labels].toarray(), _STRENGTHS[self.config.penalty], []
+        for strength in strengths:
             weights = self._fit(counts, answers, labels, strength)
-            loss = np.logaddexp(0, signs * (held_out @ weights[:-1] + weights[-1])).sum()
-            if loss > least * (1 + _TOLERANCE):
+            losses.append(np.logaddexp(0, signs * (held_out @ weights[:-1] + weights[-1])).sum())
+            if losses[-1] > min(losses) * (1 + _TOLERANCE):
                 break
-            if loss < least * (1 - _TOLERANCE):
-                best, least = strength, loss
-        return best
+        best = int(np.argmax(losses <= min(losses) * (1 + _TOLERANCE)))
+        if not 0 < best < len(losses) - 1:
+            return strengths[best]
+        stronger, weaker = (max(losses[each] - losses[best], 0) for each in (best - 1, best + 1))
+        steps = (stronger - weaker) / (stronger + weaker) / 2
+        return float(strengths[best] * (strengths[1] / strengths[0]) ** steps)
 
 
 class LogisticRiskConfig(SummaryConfig):
