@@ -102,7 +102,8 @@ def test_the_state_is_the_same_whichever_questions_are_asked_and_in_whatever_ord
         assert_array_equal(state.codes.values, whole.codes.take(questions).values)
 
 
-def test_the_questions_of_a_long_stay_share_its_rows():
+@pytest.mark.parametrize("name", ["arbor", "boosted", "retain"])
+def test_the_questions_of_a_long_stay_share_its_rows(name):
     """Each question with its own copy of the rows would need several GiB."""
     seconds = np.arange(200_000) * 15
     stay = pl.DataFrame({"seconds": seconds, "value": 5 + np.sin(seconds)}).select(
@@ -114,11 +115,12 @@ def test_the_questions_of_a_long_stay_share_its_rows():
         code=pl.lit("marker"),
     )
     hours = pl.DataFrame({"patient_id": "long", "time": [START + timedelta(hours=h) for h in range(1, 833)]})
-    predictor = trained("arbor")
+    predictor = trained(name)
     tracemalloc.start()
     risks = predictor.predict(stay, labels=hours)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert risks["score"].is_between(0, 1).sum() == 832
     assert peak < 100 * 2**20
-    assert len(medarbor.vectors(predictor, stay, labels=hours[:3])) == 3
+    if name == "arbor":
+        assert len(medarbor.vectors(predictor, stay, labels=hours[:3])) == 3

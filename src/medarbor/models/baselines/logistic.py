@@ -164,8 +164,10 @@ class Logistic(Model):
         self.weights.copy_(self.tensor(weights))
 
     def _best_strength(self, counts: "csr_matrix", answers: Any, validation: Examples) -> float:
-        """Weaken the penalty until the validation loss rises, for labels of every frequency. The best strength
-        is then where a parabola through the last three losses is lowest."""
+        """Weaken the penalty until the validation loss rises, for labels of every frequency.
+
+        The best strength is where a parabola through the least loss and its two neighbours is lowest.
+        """
         order = np.argsort(self.schema.labels.counts[self.fitted], kind="stable")
         labels = order[:: -(len(order) // _LABELS_TO_CHOOSE_BY + 1)]
         held_out, truth = self._table(validation)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from medarbor.events.schema import Kind
-from medarbor.features.ragged import Ints, Ragged
+from medarbor.features.ragged import Floats, Ints, Ragged
 from medarbor.features.vocabulary import Vocabulary
 from medarbor.models.ops import bag, compact, gather, like
 
@@ -107,12 +107,17 @@ class AncestorSums(CodeTable):
         return vectors.view(len(nodes), members, vectors.shape[1] // members)
 
 
+def counts_under(vocabulary: Vocabulary) -> Floats:
+    """For each node, how often it or a code below it was recorded."""
+    codes = vocabulary.lineages.take(np.arange(vocabulary.size))
+    counts: Floats = np.bincount(codes.values, vocabulary.counts[codes.rows], len(vocabulary)).astype(float)
+    return counts
+
+
 def commonest_lineages(vocabulary: Vocabulary, most: int) -> Ragged:
     """Each node's lineage, with only so many of the vocabulary's commonest codes and groups."""
-    lineages = vocabulary.lineages
-    codes = lineages.take(np.arange(vocabulary.size))
-    counts = np.bincount(codes.values, vocabulary.counts[codes.rows], len(vocabulary))
-    return lineages.where(np.isin(lineages.values, np.argsort(-counts, kind="stable")[:most]))
+    commonest = np.argsort(-counts_under(vocabulary), kind="stable")[:most]
+    return vocabulary.lineages.where(np.isin(vocabulary.lineages.values, commonest))
 
 
 def thin_lineages(vocabulary: Vocabulary, growth: float, largest: int | None = None) -> Ragged:

@@ -10,12 +10,9 @@ from torch.nn import functional as F
 from medarbor.features.ragged import Flags, Ints
 from medarbor.features.vocabulary import Vocabulary
 from medarbor.models.encoders.state import FACTS, STATISTICS, TIME_FACT, State, StateReader
-from medarbor.models.encoders.timeline import ancestor_sums
+from medarbor.models.encoders.timeline import add_mentions, ancestor_sums, mention_gates
 from medarbor.models.ensemble import Linears
-from medarbor.models.ops import bag, compact, dropout, like
-
-_GATES = (0.5, 0.0, 0.5, 0.0)
-"""Where the effect of each of the state's `CODE_WEIGHTS` starts."""
+from medarbor.models.ops import dropout, like
 
 
 class RecordEncoder(nn.Module):
@@ -28,7 +25,7 @@ class RecordEncoder(nn.Module):
         self.variables, self.members, width = variables, members, members * hidden
         self.reader = StateReader(variables, measurements)
         self.table = ancestor_sums(variables, width, 0.03, vectors)
-        self.gates = nn.ParameterList(torch.full((width,), start) for start in _GATES)
+        self.gates = mention_gates(width)
         self.measurements = nn.Parameter(torch.randn(self.reader.capacity, len(STATISTICS), width) * 0.02)
         self.facts = nn.Linear(FACTS, width)
         self.expand, self.reduce = Linears(members, hidden, hidden), Linears(members, hidden, hidden)
@@ -50,11 +47,7 @@ class RecordEncoder(nn.Module):
         if slots := self.reader.slots:
             unusual = state.measurements.transpose(1, 2, 0) - self.reader.fitted["usual"][..., None]
             total = total.addmm(like(unusual, total).flatten(0, 1).T, self.measurements[:slots].flatten(0, 1))
-        nodes, codes = compact(state.codes)
-        vectors = self.table(nodes)
-        for weights, gate in zip(state.code_weights, self.gates, strict=True):
-            some = weights > 0
-            total = total.addcmul(bag(vectors, codes.where(some), like(weights[some], total)), gate)
+        total = add_mentions(total, self.table, self.gates, state.codes, state.code_weights)
         hidden = dropout(F.gelu(total.unflatten(1, (self.members, -1))), drop, self.training)
         mixed: Tensor = hidden + self.reduce(F.gelu(self.expand(hidden)))
         return mixed

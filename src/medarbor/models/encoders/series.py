@@ -179,6 +179,15 @@ class Series:
         days: Floats = ((self.now[self.questions[cells]] - self.rows.times[rows]) / DAY).astype(np.float32)
         return days
 
+    def mentions(self, time_scales: Floats) -> tuple[Ragged, list[Floats]]:
+        """Each question's variables, and weights for them: how often each came, how lately on each time
+        scale, and how lately as a principal diagnosis."""
+        cells = self.by_question()
+        last = self.last[cells.values]
+        lately = np.exp(-self.days_ago(last, cells.values).clip(0) / time_scales[:, None])
+        often, principal = 1 + np.log(self.counts[cells.values]) / 2, self.rows.is_principal[last]
+        return Ragged(self.variables[cells.values], cells.offsets), [often, *lately, principal * lately[0]]
+
     def within(self, days: np.floating) -> Ints:
         """The `starts` of the rows whose `days_ago` are at most so many."""
         if np.isinf(days):

@@ -25,7 +25,6 @@ STATISTICS = (
     *(f"range, {scale}" for scale in _TIME_SCALES[1:]),
 )
 """What the state holds of each measurement. All are 0 until it is first taken."""
-CODE_WEIGHTS = ("how often", "lately, short", "lately, long", "principal lately")
 _HOURS_SINCE_INDEX = 3.0 ** np.arange(1, 10)
 FACTS = AGE_AND_SEX + 2 + len(_HOURS_SINCE_INDEX)
 """Age and sex, the number of distinct codes, and the time since the index event as a line and as steps."""
@@ -50,7 +49,7 @@ class State:
     codes: Ragged
     """For each question, the other variables that it has seen."""
     code_weights: Floats
-    """`CODE_WEIGHTS` by the values of `codes`."""
+    """The weights of `Series.mentions`, by the values of `codes`."""
     facts: Floats
     """Questions by `FACTS`."""
 
@@ -166,12 +165,8 @@ class StateReader(nn.Module):
     def _codes(self, batch: Batch, rows: Rows) -> tuple[Ragged, Floats]:
         """Of a code's rows at one time, a principal one counts as the latest."""
         series = Series(batch, rows.take(np.argsort(rows.is_principal, kind="stable")))
-        cells = series.by_question()
-        latest = series.last[cells.values]
-        lately = np.exp(-series.days_ago(latest, cells.values) / self.fitted["code_scales"][:, None])
-        often, principal = 1 + np.log(series.counts[cells.values]) / 2, series.rows.is_principal[latest]
-        weights = np.array([often, *lately, principal * lately[0]], np.float32)
-        return Ragged(series.variables[cells.values], cells.offsets), _rounded(weights)
+        codes, weights = series.mentions(self.fitted["code_scales"])
+        return codes, _rounded(np.array(weights, np.float32))
 
 
 def _no_later_than_known(rows: Rows) -> Rows:

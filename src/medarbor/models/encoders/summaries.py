@@ -64,10 +64,7 @@ class Summaries(nn.Module):
         self.fitted.update(windows=np.array(windows), features=np.arange(len(KINDS) * size))
         table = self(questions)
         support = np.bincount(table.indices, minlength=len(self))
-        common = np.flatnonzero(support >= np.clip(len(sample.age) // 500, 2, 30))
-        fingerprints = np.random.default_rng(0).random(table.shape[0]) @ table
-        distinct = np.sort(common[np.unique(fingerprints[common], return_index=True)[1]])
-        features = np.sort(distinct[np.argsort(-support[distinct], kind="stable")[: self.most]])
+        features = commonest_columns(table, support >= np.clip(len(questions) // 500, 2, 30), self.most)
         self.fitted.update(features=features)
         return table[:, features]
 
@@ -177,6 +174,14 @@ class Summaries(nn.Module):
             trend = self.trends(series, values, starts) if self.trends else trend
             yield from (cells(some, each) for each in plain)
             yield from (cells(several, each) for each in (spread, trend))
+
+
+def commonest_columns(table: "csr_matrix", allowed: Flags, most: int) -> Ints:
+    """So many of the allowed columns, in order, of which none is a copy of another."""
+    columns, support = np.flatnonzero(allowed), np.bincount(table.indices, minlength=len(allowed))
+    fingerprints = np.random.default_rng(0).random(table.shape[0]) @ table
+    distinct = np.sort(columns[np.unique(fingerprints[columns], return_index=True)[1]])
+    return np.sort(distinct[np.argsort(-support[distinct], kind="stable")[:most]])
 
 
 def ancestry(variables: Vocabulary) -> "csr_matrix":

@@ -1,5 +1,7 @@
 """From a timeline to a vector for each member of an ensemble: what was recorded, when, and how high."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -41,13 +43,29 @@ def ancestor_sums(vocabulary: Vocabulary, dim: int, scale: float, most: int) -> 
     return AncestorSums(vocabulary, commonest_lineages(vocabulary, most), dim, scale, _ANCESTOR_SHARE)
 
 
+def mention_gates(width: int) -> nn.ParameterList:
+    """What each of the weights of `Series.mentions` does to each number of a code's vector."""
+    return nn.ParameterList(torch.full((width,), start) for start in (0.5, 0.0, 0.5, 0.0))
+
+
+def add_mentions(
+    total: Tensor, table: AncestorSums, gates: nn.ParameterList, codes: Ragged, weights: Iterable[Floats]
+) -> Tensor:
+    """Add the vectors of each question's codes, once for each kind of weight."""
+    nodes, codes = compact(codes)
+    vectors = table(nodes)
+    for own, gate in zip(weights, gates, strict=True):
+        total = total.addcmul(bag(vectors, codes.where(own > 0), like(own[own > 0], total)), gate)
+    return total
+
+
 class Recorded(nn.Module):
     """The sum of the vectors of a question's variables, each scaled by how often and how lately it came."""
 
     def __init__(self, variables: Vocabulary, width: int, most: int) -> None:
         super().__init__()
         self.table = ancestor_sums(variables, width, 0.03, most)
-        self.gates = nn.ParameterList(torch.full((width,), start) for start in (0.5, 0.0, 0.5, 0.0))
+        self.gates = mention_gates(width)
         self.fitted = FittedArrays(windows=np.ones(2, np.float32), usual=np.ones(1, np.float32))
 
     def fit(self, sample: Timeline) -> None:
@@ -55,19 +73,11 @@ class Recorded(nn.Module):
         self.fitted.update(windows=np.array([short, window(sample, sample.days_ago > short, 0.4)]))
 
     def forward(self, series: Series, drop: float) -> Tensor:
-        cells = series.by_question()
-        if drop:
-            cells = cells.where((torch.rand(len(series)) >= drop).numpy())
-        nodes, sets = compact(Ragged(series.variables[cells.values], cells.offsets))
-        last = series.last[cells.values]
-        lately = np.exp(-series.days_ago(last, cells.values).clip(0) / self.fitted["windows"][:, None])
-        often, principal = 1 + np.log(series.counts[cells.values]) / 2, series.rows.is_principal[last]
-        table = self.table(nodes)
-        total: Tensor = table.new_zeros(len(sets), table.shape[1])
-        for weights, gate in zip((often, *lately, principal * lately[0]), self.gates, strict=True):
-            some = weights > 0.01
-            total = total.addcmul(bag(table, sets.where(some), like(weights[some] / (1 - drop), table)), gate)
-        return total
+        codes, weights = series.mentions(self.fitted["windows"])
+        kept = (torch.rand(len(series)) >= drop).numpy() if drop else np.ones(len(series), bool)
+        weights = [(each * (each > 0.01))[kept] / (1 - drop) for each in weights]
+        nothing = self.table.basic.new_zeros(len(codes), self.table.basic.shape[1])
+        return add_mentions(nothing, self.table, self.gates, codes.where(kept), weights)
 
 
 class Measured(nn.Module):

@@ -19,6 +19,7 @@ from torch.nn import functional as F
 from medarbor.features.batch import Batch
 from medarbor.features.ragged import Flags, Floats, Ints, Ragged
 from medarbor.features.record import DAY
+from medarbor.models.encoders.code_tables import counts_under
 from medarbor.models.encoders.record import RecordEncoder, shared_nodes, shared_rows
 from medarbor.models.encoders.series import Rows, rows_between
 from medarbor.models.encoders.state import STATISTICS, State
@@ -36,9 +37,7 @@ class PretrainingHead(nn.Module):
     def __init__(self, encoder: RecordEncoder, hidden: int) -> None:
         super().__init__()
         variables, members = encoder.variables, encoder.members
-        lineages = variables.lineages
-        codes = lineages.take(np.arange(variables.size))
-        counts = np.bincount(codes.values, variables.counts[codes.rows], len(variables))
+        lineages, counts = variables.lineages, counts_under(variables)
         self.targets = np.sort(np.argsort(-counts[:-1], kind="stable")[:_TARGET_CODES])
         """The commonest codes and groups."""
         self.counts = counts[self.targets]
@@ -141,9 +140,8 @@ def _random_moments(records: Batch) -> tuple[Batch, Floats]:
     times = record["known"][record.offsets[batch.patients] + rows]
     times = times[np.lexsort((times, owners))]
     age = batch.age - (batch.times - times) / DAY / 365.25
-    return replace(batch, times=times, seen=record.known_by(batch.patients, times), age=age), 1 / counts[
-        owners
-    ]
+    seen = record.known_by(batch.patients, times)
+    return replace(batch, times=times, seen=seen, age=age), 1 / counts[owners]
 
 
 def _ahead(batch: Batch, days: Floats) -> tuple[Rows, Ints, Flags]:

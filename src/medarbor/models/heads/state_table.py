@@ -9,7 +9,7 @@ from medarbor.features.ragged import Floats
 from medarbor.features.vocabulary import Vocabulary
 from medarbor.models.encoders.fitted import FittedArrays
 from medarbor.models.encoders.state import AGE_FACT, TIME_FACT, State
-from medarbor.models.encoders.summaries import ancestry
+from medarbor.models.encoders.summaries import ancestry, commonest_columns
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -40,10 +40,8 @@ class StateTable(FittedArrays):
         support = np.bincount(rows.indices, minlength=size)
         means, squares = (np.bincount(rows.indices, rows.data**power, size) / count for power in (1, 2))
         variances = squares - means**2
-        useful = np.flatnonzero((variances > 1e-8) & (support >= np.clip(count // 1000, 1, 20)))
-        fingerprints = np.random.default_rng(0).random(count) @ rows
-        distinct = np.sort(useful[np.unique(fingerprints[useful], return_index=True)[1]])
-        columns = np.sort(distinct[np.argsort(-support[distinct], kind="stable")[: self.most + width]])
+        is_useful = (variances > 1e-8) & (support >= np.clip(count // 1000, 1, 20))
+        columns = commonest_columns(rows, is_useful, self.most + width)
 
         variances, is_vector = variances[columns], columns < width
         shares = np.where(is_vector, variances, variances / (variances + _LEAST_VARIANCE))
