@@ -72,8 +72,9 @@ def write_stay(folder: Path, rows: int = 200_000) -> None:
 def write_visits(folder: Path, visits: int = 2000) -> None:
     """The same files for visits a week apart, each with 15 diagnoses, 10 drugs and a question."""
     rng, parts = np.random.default_rng(0), []
+    first_week = pl.col("patient_id").cast(pl.Int64, strict=False).fill_null(0) * (visits - 4) // _ORDINARY
     listed = _patients(visits, 4).with_columns(
-        visit_id=pl.int_range(pl.len()), time=_START + pl.duration(weeks="step")
+        visit_id=pl.int_range(pl.len()), time=_START + pl.duration(weeks=first_week + pl.col("step"))
     )
     drugs = [code for code in atc_names() if len(code) == 4]
     diagnoses = rng.permutation(list(billable_names("ICD10CM")))[:5000]

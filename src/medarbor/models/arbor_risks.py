@@ -35,6 +35,10 @@ from medarbor.tasks.schema import Schema
 _MANY_QUESTIONS, _MANY_PATIENTS = 12_000, 2000
 _QUESTIONS_A_PATIENT = 6
 """Of a patient's questions that are no cases, about so many count in one epoch."""
+_DENSE = 0.2
+"""The share of its cells that a dense table fills."""
+_PATIENTS_FOR_ONE_EPOCH = 100_000
+"""With so many, and labels enough to fine-tune on, one epoch of pre-training does."""
 _SCORES_A_ROW = 8
 """So many scores take about the memory of one row."""
 _SOURCE_SCORE_WEIGHT = 4
@@ -89,6 +93,11 @@ class ArborRiskConfig(BlendConfig, EncoderConfig):
             return config
         has_many = questions >= _MANY_QUESTIONS and patients >= _MANY_PATIENTS
         return config.model_copy(update={"fine_tune": has_many or "epochs" in given})
+
+    def for_records(self, patients: int, given: Collection[str]) -> Self:
+        config = super().for_records(patients, given)
+        is_brief = self.fine_tune and patients >= _PATIENTS_FOR_ONE_EPOCH and "pretrain_epochs" not in given
+        return config.model_copy(update={"pretrain_epochs": 1}) if is_brief else config
 
     def stages(self) -> list[tuple[Stage, int]]:
         return super().stages() + (NetworkConfig.stages(self) if self.fine_tune else [])
@@ -179,8 +188,12 @@ class ArborRisk(ArborOnset):
         config, reader = self.config, self.encoder.reader
         sample = reader(reader.sample(train.batch))
         cells = self.table.fit(sample, self._vectors(sample)) * self.schema.periods
-        # Only the trees can do without holding the whole table.
-        stretch = config.STRETCH if config.fine_tune else SummaryConfig.STRETCH
+        stretch = SummaryConfig.STRETCH
+        if config.fine_tune:
+            # Trees alone can take their table in pieces. That is slow for a sparse one, and the network has
+            # already learnt from every patient.
+            is_dense = cells >= _DENSE * len(self.table["columns"]) * self.schema.periods
+            stretch = config.STRETCH if is_dense else 1
         fitted = SummaryTable.of(self._rows, train, int(config.max_cells / max(cells, 1)), stretch)
         checked, networks = SummaryTable.of(self._rows, validation, len(fitted)), None
         if config.fine_tune:

@@ -179,7 +179,7 @@ class Logistic(Model):
                 break
         best = int(np.argmax(losses <= min(losses) * (1 + _TOLERANCE)))
         if not 0 < best < len(losses) - 1:
-            return strengths[best]
+            return float(strengths[best])
         stronger, weaker = (max(losses[each] - losses[best], 0) for each in (best - 1, best + 1))
         steps = (stronger - weaker) / (stronger + weaker) / 2
         return float(strengths[best] * (strengths[1] / strengths[0]) ** steps)

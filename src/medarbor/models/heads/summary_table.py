@@ -136,7 +136,7 @@ class SummaryTable:
 
     def whole(self) -> Self:
         """With all its rows in memory."""
-        return self.take(np.arange(len(self)))
+        return self.take(np.arange(len(self))) if isinstance(self.rows, RowsOnDemand) else self
 
     @property
     def log_odds(self) -> Floats:

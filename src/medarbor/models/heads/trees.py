@@ -11,7 +11,13 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from medarbor.features.ragged import Flags, Floats, Ints
 from medarbor.models.encoders.fitted import FittedArrays
-from medarbor.models.heads.summary_table import SummaryConfig, SummaryTable, can_choose, with_periods
+from medarbor.models.heads.summary_table import (
+    RowsOnDemand,
+    SummaryConfig,
+    SummaryTable,
+    can_choose,
+    with_periods,
+)
 
 if TYPE_CHECKING:
     from lightgbm import Dataset
@@ -25,6 +31,8 @@ _PATIENCE, _UNCHECKED = 3, 6
 """As a count of trees times their rate: how far to go past the best, and how far with no validation."""
 _QUESTIONS_FOR_BINS, _ROWS_AT_ONCE = 10_000, 4096
 _CELLS_IN_CACHE = 2**17
+_WHOLE_TABLE = 1.25
+"""A table of up to so many times `max_cells` is held whole. Pieces are slower, above all if it is sparse."""
 _DEFAULT_LEFT, _ZERO_IS_MISSING = 2, 4
 """Bits of LightGBM's `decision_type`."""
 
@@ -83,9 +91,12 @@ class Trees(FittedArrays):
             "num_threads": torch.get_num_threads(),
             "verbosity": -1,
         }
-        some = np.sort(np.random.default_rng(0).permutation(questions)[:_QUESTIONS_FOR_BINS])
-        bins = lightgbm.Dataset(train.take(some).by_period().rows, params=settings).construct()
-        fitted = _binned(train, base, bins, settings)
+        if _cells(train) <= _WHOLE_TABLE * config.max_cells:
+            train, validation = train.whole(), validation.whole()
+            fitted = _dataset(train, base, settings)
+        else:
+            bins = _dataset(_some(train, _QUESTIONS_FOR_BINS), base, settings).construct()
+            fitted = _dataset(train, base, settings, bins)
 
         def in_time(state: "CallbackEnv") -> None:
             if monotonic() > deadline and state.iteration + 1 < state.end_iteration:
@@ -94,7 +105,7 @@ class Trees(FittedArrays):
 
         if can_choose(validation.answers):
             stop = lightgbm.early_stopping(round(_PATIENCE / config.tree_rate), verbose=False)
-            checked = [_binned(validation, base, bins, settings)]
+            checked = [_dataset(validation, base, settings, fitted)]
             booster = lightgbm.train(settings, fitted, config.trees, checked, callbacks=[stop, in_time])
         else:
             trees = min(config.trees, round(_UNCHECKED / config.tree_rate))
@@ -123,8 +134,20 @@ def _dense(rows: Any) -> Floats:
     return table
 
 
-def _binned(table: SummaryTable, base: Floats, bins: "Dataset", settings: dict[str, Any]) -> "Dataset":
-    """The table's `by_period`, given to LightGBM a piece at a time. It keeps a byte of each cell."""
+def _some(table: SummaryTable, most: int) -> SummaryTable:
+    return table.take(np.sort(np.random.default_rng(0).permutation(len(table))[:most]))
+
+
+def _cells(table: SummaryTable) -> float:
+    """About how many its `by_period` fills."""
+    some = _some(table, 500)
+    return float(some.by_period().rows.nnz * len(table) / len(some))
+
+
+def _dataset(
+    table: SummaryTable, base: Floats, settings: dict[str, Any], bins: "Dataset | None" = None
+) -> "Dataset":
+    """The table's `by_period`. `RowsOnDemand` go a piece at a time into the given bins, a byte for a cell."""
     import lightgbm
 
     answers = table.answers
@@ -142,8 +165,9 @@ def _binned(table: SummaryTable, base: Floats, bins: "Dataset", settings: dict[s
             return every if len(base) == 1 else every[places * len(base) + periods[rows]]
 
     cases, weights = answers.cases[questions, periods], answers.weights[questions, periods]
+    rows = Pieces() if isinstance(table.rows, RowsOnDemand) else table.by_period().rows
     return lightgbm.Dataset(
-        Pieces(), cases, bins, weights, init_score=base[periods] + table.shift, params=settings
+        rows, cases, bins, weights, init_score=base[periods] + table.shift, params=settings
     )
 
 
