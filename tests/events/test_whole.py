@@ -14,6 +14,7 @@ from medarbor.errors import MedarborError
 from medarbor.events import shards
 from medarbor.events.clean import clean
 from medarbor.events.export import export_events
+from medarbor.events.frames import FEW_ROWS
 from medarbor.events.options import ReadOptions
 from medarbor.events.schema import CODES_SCHEMA, WHOLE_SCHEMA
 from medarbor.readers import event_table
@@ -277,6 +278,24 @@ def test_parts_and_the_order_of_rows_change_nothing(monkeypatch):
     assert sum(part["patient_id"].n_unique() for part in parts) == dataset.patients == 60
     assert pl.concat(parts).equals(whole.frame())
     assert (dataset.ledger.kept, dataset.ledger.visits) == (whole.ledger.kept, whole.ledger.visits)
+
+
+@pytest.mark.parametrize("record", ["codes", "whole"])
+def test_a_few_patients_read_as_they_do_among_many(record):
+    odd = table("""
+a,,2020-06-01,birth,,,,,,,
+a,,,observation,PATIENT,sex=F,,,,,
+a,1,2020-01-02 08:00,observation,LAB,BP,120/80,,,,
+a,1,2020-01-02 08:00,observation,LAB,heart rate,9000,,,,
+b,,1720-01-01,birth,,,,,,,
+b,,,death,,undated,,,,,
+b,1,2020-01-02 08:00,diagnosis,ICD10CM,I10,,,,,""")
+    few = pl.concat([odd, random_rows(7, 30).drop("_known")])
+    others = random_rows(8, 250).drop("_known").with_columns(patient_id="other " + pl.col("patient_id"))
+    together = medarbor.read(pl.concat([few, others]), record=record)
+    assert few.height < FEW_ROWS < together.height
+    alone = medarbor.read(few, record=record)
+    assert together.filter(~pl.col("patient_id").str.starts_with("other")).equals(alone)
 
 
 def test_each_kind_may_have_a_table_of_its_own(tmp_path):

@@ -79,7 +79,7 @@ def clean(
         visits_are_typed=intake.visits.any_typed,
         stays_have_ends=intake.visits.stays_have_ends,
         columns_of_days=frozenset(
-            (intake.kinds[source], name) for source, name in decisions.clock.columns_of_days
+            (intake.found.kinds[source], name) for source, name in decisions.clock.columns_of_days
         ),
     )
 

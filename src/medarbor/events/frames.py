@@ -1,6 +1,7 @@
 """What the cleaner often does with frames, in ways that are quick for one patient and for a hospital.
 
 Text is costly to read, sort and move, so each distinct cell is read once, and rows are sorted as numbers.
+Rows are told apart by a hash of 64 bits. Two in a shard share one by chance in about one shard of a billion.
 """
 
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
@@ -31,7 +32,9 @@ def filled(rows: pl.DataFrame) -> list[str]:
 def only(rows: pl.DataFrame, names: Container[str]) -> pl.DataFrame:
     """Those of these columns that the rows have."""
     kept = [name for name in rows.columns if name in names]
-    return rows[kept] if len(kept) < rows.width else rows
+    if len(kept) == rows.width:
+        return rows
+    return rows[kept] if kept else pl.DataFrame()  # an empty list would pick no rows
 
 
 def without(rows: pl.DataFrame, *names: str) -> pl.DataFrame:
@@ -115,7 +118,12 @@ def looked_up(keys: pl.DataFrame, table: pl.DataFrame, name: str) -> pl.Series:
 def with_each_match(rows: pl.DataFrame, key: pl.Series) -> tuple[pl.DataFrame, NDArray[np.uint32]]:
     """The rows, once for each place that their hash has in a table's `key`; and those places.
 
-    Every row has a place, and equal keys stand together.
+    Every row has a place, and the table's equal keys stand together.
+
+    rows  key      rows  places
+    a     b    ->  a     1
+    b     a        b     0
+          a        a     2
     """
     known = key.to_numpy()
     has_next = np.append(known[1:] == known[:-1], False)

@@ -92,7 +92,6 @@ class Intake:
             self.found.add(found)
             for part in parts:
                 self.sharder.add(part)
-        self.kinds = self.found.kinds
         patients = self.found.patients.total()
         self.patients = patients if patients.height else pl.DataFrame(schema={"patient_id": pl.String})
         """Each patient, with each split that is written for them, and where they first stood."""
