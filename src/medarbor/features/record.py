@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import NamedTuple, Self, cast
+from typing import Self, cast
 
 import numpy as np
 import polars as pl
@@ -65,27 +65,21 @@ def time_text(microseconds: int) -> str:
     return to_datetime(microseconds).isoformat()
 
 
-class _Variable(NamedTuple):
-    """What rows of the event table are in a record. `kind` is -1 for those that are no input."""
-
-    kind: int
-    node: str
-    test_node: str
-    end_node: str = ""
-
-
 def _variable(
     kind: str, system: str | None, code: str | None, unit: str | None, test: str | None
-) -> _Variable:
+) -> tuple[int, str, str]:
+    """The `kind`, `node` and `test_node` of some rows of the event table. The kind -1 is no input.
+
+    Thousands of named tuples a shard would keep the garbage collector busy.
+    """
     if kind == "visit":
-        node, end = f"VISIT:{code or 'visit'}", "icu-discharge" if code == ICU else "discharge"
-        return _Variable(VISIT, node, node, f"VISIT:{end}")
+        return VISIT, f"VISIT:{code or 'visit'}", f"VISIT:{code or 'visit'}"
     if kind == "birth":
-        return _Variable(BIRTH, "PATIENT:birth", "PATIENT:birth")
+        return BIRTH, "PATIENT:birth", "PATIENT:birth"
     if kind not in ROW_KINDS or code is None:
-        return _Variable(-1, "", "")
+        return -1, "", ""
     node = f"{system}:{code}" if unit is None else f"{system}:{code}{UNIT}{unit}"
-    return _Variable(ROW_KINDS.index(kind), node, node_of_test(test, code) if test else node)
+    return ROW_KINDS.index(kind), node, node_of_test(test, code) if test else node
 
 
 def node_of_test(test: str, code: str) -> str:
@@ -125,14 +119,15 @@ class Record(PatientRows):
         firsts, places = distinct(names)
         terms = places.to_numpy()
         found = [_variable(*term) for term in names[firsts].iter_rows()]
-        kinds = np.array([each.kind for each in found], np.int8)[terms]
+        own_nodes, test_nodes = [node for _, node, _ in found], [node for _, _, node in found]
+        kinds = np.array([kind for kind, _, _ in found], np.int8)[terms]
         times, known, ends = (events[name].to_numpy().view(np.int64) for name in ("time", "known", "end"))
         values, test_values = (events[name].to_numpy().astype(np.float32) for name in ("value", "test_value"))
 
         rows, ended = np.flatnonzero(kinds >= 0), np.flatnonzero((kinds == VISIT) & (ends != NO_TIME))
-        used = [each for each in found if each.kind >= 0]
-        discharges = [found[term].end_node for term in terms[ended].tolist()]
-        nodes = sorted({*discharges, *(each.node for each in used), *(each.test_node for each in used)})
+        in_icu = np.array([node == f"VISIT:{ICU}" for node in own_nodes], bool)[terms[ended]]
+        discharges = np.where(in_icu, "VISIT:icu-discharge", "VISIT:discharge").tolist()
+        nodes = sorted({*discharges, *own_nodes, *test_nodes} - {""})
         index = {node: i for i, node in enumerate(nodes)}
 
         def numbers(texts: Iterable[str]) -> NDArray[np.int32]:
@@ -142,7 +137,7 @@ class Record(PatientRows):
         positions = np.nan_to_num(events["position"].to_numpy().clip(1, UNRANKED - 1), nan=UNRANKED)
         columns = {
             "owner": owners[both],
-            "node": np.append(numbers(each.node for each in found)[terms[rows]], numbers(discharges)),
+            "node": np.append(numbers(own_nodes)[terms[rows]], numbers(discharges)),
             "known": np.append(known[rows], np.maximum(known[ended], ends[ended])),
             "time": times[both],
             "own_time": own_time[both],
@@ -151,10 +146,9 @@ class Record(PatientRows):
             "position": positions.astype(np.uint8)[both],
             "visit": np.where(kinds == OBSERVATION, -1, visits).astype(np.int32)[both],
         }
-        tests = [each.test_node for each in used if each.test_node != each.node]
+        tests = [test for own, test in zip(own_nodes, test_nodes, strict=True) if test != own]
         if tests:
-            test_nodes = numbers(each.test_node for each in found)[terms[rows]]
-            columns["test_node"] = np.append(test_nodes, numbers(discharges))
+            columns["test_node"] = np.append(numbers(test_nodes)[terms[rows]], numbers(discharges))
             columns["test_value"] = np.append(
                 np.where(np.isnan(test_values), values, test_values)[rows], days
             )

@@ -94,7 +94,8 @@ class VisitTask(Task):
         """A visit with nothing to predict is not asked for."""
         named, size = [self.label(node) for node in cohort.nodes], schema.labels.size
         beyond = {label: size + i for i, label in enumerate(named)}  # numbers for labels that training lacks
-        numbers = Ragged.from_lists([schema.labels.index.get(label, beyond[label])] for label in named)
+        index = beyond | schema.labels.index
+        numbers = Ragged(np.array([index[label] for label in named], np.int64), np.arange(len(named) + 1))
         targets = cohort.codes[self.label_kind].recode(numbers)
         labels = targets.where(targets.values < size)
         unseen = np.zeros(len(targets), np.int64) if self.top_codes else targets.lengths - labels.lengths

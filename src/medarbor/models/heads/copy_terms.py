@@ -86,17 +86,17 @@ class CopyTerms(nn.Module):
         counts = np.bincount(lineages.values, labels.counts[lineages.rows], len(labels))
         self.rarity = np.log(counts.clip(1) / answers) / 4
 
-    def forward(self, past: History, encoded: EncodedVisits, labels: Ints, logits: Tensor) -> Tensor:
-        """Members by entries. `logits` are members by `labels` by questions, without the terms."""
+    def label_entries(self, past: History) -> Ints:
+        """The entries whose node is a label, and no group."""
+        return np.flatnonzero(past.nodes < self.traits.vocabulary.size)
+
+    def forward(self, past: History, encoded: EncodedVisits, logits: Tensor) -> Tensor:
+        """Members by entries. `logits` are members by `label_entries`, without the terms."""
         is_label = past.nodes < self.traits.vocabulary.size
         context = encoded.recent.context.T.astype(np.float32).take(past.questions, 1)
         stacked = np.vstack([past.facts, context, self.rarity[past.nodes], is_label], dtype=np.float32)
-        inputs, own = like(stacked, self.first.weight), np.flatnonzero(is_label)
-        places = np.zeros(len(self.rarity), np.int64)
-        places[labels] = np.arange(len(labels))
-        cells = like(places[past.nodes[own]] * logits.shape[2] + past.questions[own], logits)
-        expected = logits.new_zeros(len(logits), len(past.nodes))
-        expected.index_copy_(1, like(own, logits), logits.flatten(1).index_select(1, cells) / 4)
+        inputs, expected = like(stacked, self.first.weight), logits.new_zeros(len(logits), len(past.nodes))
+        expected.index_copy_(1, like(np.flatnonzero(is_label), logits), logits / 4)
         seen = bags(encoded.relevance, past.occurrences).log1p()
         # An entry starts as the sum of two rows: its node's and its question's.
         nodes, numbered = compact(Ragged(past.nodes, np.array([0, len(past.nodes)])))

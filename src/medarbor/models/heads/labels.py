@@ -23,6 +23,17 @@ from medarbor.tasks.schema import Schema
 _SIZE_GIVEN = 0.75
 _NEGATIVES = 256
 """Of the labels that no patient in a batch has, training scores a sample of this size."""
+_MANY_SCORES = 2**19
+_HAS_AVX512 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def _wide_linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`F.linear`. For many scores, oneDNN gives the same numbers in half MKL's time on AMD's cores."""
+    is_scoring = x.is_cpu and x.dtype == torch.float32 and not torch.is_grad_enabled()
+    if is_scoring and _HAS_AVX512 and len(x) * len(weight) >= _MANY_SCORES:
+        scores: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+        return scores
+    return F.linear(x, weight, bias)
 
 
 class LabelHeadConfig(VisitEncoderConfig):
@@ -60,14 +71,6 @@ class LabelHead(nn.Module):
         has_side_task = config.self_prediction and not schema.task.history_lag
         self.side = Linears(members, config.hidden, config.embedding) if has_side_task else None
 
-    def _vectors(self, labels: Ints) -> Tensor:
-        return self.labels.by_member(labels, self.config.members).transpose(0, 1)
-
-    def _logits(self, query: Tensor, labels: Ints, vectors: Tensor, rates: Tensor) -> Tensor:
-        """Without the copy terms, as members by labels by questions."""
-        start = gather(rates, labels)[:, None] + gather(self.bias, labels).transpose(0, 1)
-        return (vectors @ query.permute(1, 2, 0)).add_(start)
-
     def _history(self, visits: VisitSequences, encoded: EncodedVisits, copier: CopyTerms) -> History:
         return History.of(visits, encoded.recent, copier.traits.lineages, use_positions=self.config.positions)
 
@@ -75,10 +78,14 @@ class LabelHead(nn.Module):
         """The members' mean. Only the copy terms need each one's own log-odds, so one product serves."""
         query = self.query(encoded.state) + self.shortcut(encoded.sums)
         start, vectors = rates + self.bias.mean(1)[:, 0], self.labels.whole()[: len(rates)]
-        scores = F.linear(query.flatten(1) / self.config.members, vectors, start)
+        scores = _wide_linear(query.flatten(1) / self.config.members, vectors, start)
         if self.copier is not None:
-            had, past = np.unique(visits.history.values), self._history(visits, encoded, self.copier)
-            terms = self.copier(past, encoded, had, self._logits(query, had, self._vectors(had), rates))
+            past = self._history(visits, encoded, self.copier)
+            own = self.copier.label_entries(past)
+            had, asking = past.nodes[own], gather(query, past.questions[own])
+            products = (self.labels.by_member(had, self.config.members) * asking).sum(2)
+            logits = products + gather(rates, had)[:, None] + gather(self.bias, had)[..., 0]
+            terms = self.copier(past, encoded, logits.T)
             self.copier.add_to(scores, past, terms.mean(0))
         return scores
 
@@ -101,7 +108,8 @@ class LabelHead(nn.Module):
         sample: LabelSample,
     ) -> Tensor:
         """One for each question. Each member learns on its own."""
-        labels, vectors = sample.labels, self._vectors(sample.labels)
+        labels = sample.labels
+        vectors = self.labels.by_member(labels, self.config.members).transpose(0, 1)
 
         def loss(logits: Tensor, truth: Ragged) -> Tensor:
             # How many codes a visit gets is mostly noise, and says nothing about which.
@@ -109,10 +117,14 @@ class LabelHead(nn.Module):
             renumbered = Ragged(np.searchsorted(labels, truth.values), truth.offsets)
             return cross_entropy(logits, like(shifts, rates), like(sample.weights, rates), renumbered)
 
-        logits = self._logits(self.query(encoded.state) + self.shortcut(encoded.sums), labels, vectors, rates)
+        query = self.query(encoded.state) + self.shortcut(encoded.sums)
+        start = gather(rates, labels)[:, None] + gather(self.bias, labels).transpose(0, 1)
+        logits = (vectors @ query.permute(1, 2, 0)).add_(start)  # members by labels by questions
         if self.copier is not None:
             past = self._history(visits, encoded, self.copier)
-            terms = self.copier(past, encoded, labels, logits)
+            own = self.copier.label_entries(past)
+            cells = np.searchsorted(labels, past.nodes[own]) * len(answers) + past.questions[own]
+            terms = self.copier(past, encoded, logits.flatten(1).index_select(1, like(cells, logits)))
             logits = self.copier.by_label(past, terms, labels, len(answers)).add_(logits)
         if self.side is None or not self.training:
             return loss(logits, answers)
