@@ -1,4 +1,8 @@
-"""Computing, off the event loop. Each sort of work has a thread of its own, so none waits behind another."""
+"""Computing, off the event loop. Each sort of work has a thread of its own, so none waits behind another.
+
+Requests are answered one at a time. Cleaned together, they would settle each other's units, kinds of visit
+and clocks, and share one account of what was left out.
+"""
 
 import asyncio
 from collections.abc import Callable
