@@ -234,6 +234,35 @@ def test_a_risk_is_for_the_runs_own_moment_or_for_any_event(client):
     assert client.post("/predict", json=short | {"at": problem["at"]}).status_code == 200
 
 
+def test_a_patient_who_died_with_no_stay_is_told_why_and_offered_their_last_visit_alive(client):
+    visits = [
+        {"time": day, "type": "outpatient", "codes": STAY["codes"]} for day in ("2024-01-05", "2024-06-03")
+    ]
+    patient = {"predictor": "outcome", "death": "2024-06-03", "visits": visits}
+    problem = client.post("/predict", json=patient).json()
+    assert problem["cause"].endswith(
+        "after each admission, but none of the data's visits is a stay in hospital."
+    )
+    assert problem["at"] == "2024-01-05"
+    assert client.post("/predict", json=patient | {"at": problem["at"]}).status_code == 200
+
+
+def test_what_is_left_out_of_a_file_is_named(client):
+    def notes(text):
+        return " ".join(client.post("/read", content=text).json()["notes"])
+
+    undated = "p,,,diagnosis,ICD9CM,4019,,,,\np,,,observation,LOCAL,urea,9,,,\n"
+    impossible = "p,a,2024-06-03T12:00,observation,LOINC,2160-0,99.123456789,mg/dL,,\n"
+    said = notes(TABLE + undated + impossible)
+    assert all(name in said for name in ("4019", "urea", "2160-0 99.1235 mg/dL"))
+    unread = [{"resourceType": name, **SUBJECT} for name in ("CarePlan", "Goal", "Goal")]
+    coding = {"system": "http://hl7.org/fhir/sid/icd-9-cm", "code": "428.0"}
+    condition = {"resourceType": "Condition", **SUBJECT, "recordedDate": "2024-01-05"}
+    assert "3, such as Goal; CarePlan" in notes(
+        json.dumps([condition | {"code": {"coding": [coding]}}, *unread])
+    )
+
+
 def test_each_span_has_its_risk_and_the_curve_passes_through_them(client, tmp_path):
     (path := tmp_path / "events.csv").write_text(TABLE)
     for within in (None, "90d"):

@@ -45,9 +45,9 @@ def clean(
     """The event table of `raw`. It may be empty; the ledger then says why."""
     ledger = Ledger(notes=raw.notes, cannot_say=raw.cannot_say)
     intake = Intake(raw, options, ledger, is_event_table=format == "events")
-    ledger.read += raw.skipped.total()
-    ledger.left_out += raw.skipped
-    ledger.conflicts += raw.conflicts
+    ledger.add(
+        Ledger(raw.skipped.total(), left_out=raw.skipped, examples=raw.examples, conflicts=raw.conflicts)
+    )
     decisions = decide(intake, raw, options, drug_map, lab_map, ledger)
 
     frames, used, last_times = Frames(), [], pl.Series(dtype=pl.Datetime("us"))

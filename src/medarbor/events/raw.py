@@ -69,6 +69,8 @@ class Raw:
     """Everyone in the source, where it lists them. The rows of others are left out."""
     conflicts: Counter[str] = field(default_factory=Counter)
     cannot_say: list[str] = field(default_factory=list)
+    examples: dict[str, list[str]] = field(default_factory=dict)
+    """For a reason in `skipped`, a few of the things left out."""
     is_outline: bool = False
     """Whether rows were passed over, as an `Outline` allows."""
 

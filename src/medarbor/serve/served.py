@@ -38,8 +38,6 @@ from medarbor.study.times import IS_CARE
 from medarbor.tasks.schema import Schema
 from medarbor.terminology.drugs.map_files import read_drug_map
 
-_OTHER_MOMENTS = (END, "discharge", "admission")
-"""Where a patient cannot be asked about at one moment, the first of these that works is offered."""
 AS_TRAINED = QuestionOptions()
 
 
@@ -122,7 +120,7 @@ class Served:
         self, error: MedarborError, events: Events, study_options: QuestionOptions
     ) -> Refusal:
         """A refusal whose remedy is a moment that works, if there is one."""
-        for at in () if self.task.asks_at_visits else _OTHER_MOMENTS:
+        for at in () if self.task.asks_at_visits else _other_moments(events):
             with suppress(MedarborError):
                 self._view(events, replace(study_options, at=at))
                 return Refusal(422, f"{error.cause} Give {option('at', at)}.", cause=error.cause, at=at)
@@ -227,3 +225,11 @@ def check_events(events: Events, job: str = "predict") -> None:
     codes = dict.fromkeys((visit for visit, kind, _ in rows if kind == "visit"), 0)
     codes |= Counter(visit for visit, kind, code in rows if kind in KINDS and code is not None)
     check_size(list(codes.values()), sum(kind == "observation" for _, kind, _ in rows), job)
+
+
+def _other_moments(events: Events) -> Iterator[str]:
+    """The first of these that works is offered. The last is for a patient who died, and had no stay."""
+    yield from (END, "discharge", "admission")
+    rows, day = events.frame(), pl.col("time").dt.date()
+    alive = rows.filter(IS_CARE, day < day.filter(pl.col("kind") == "death").min())
+    yield from alive.select(day.max()).to_series().drop_nulls().cast(pl.String)

@@ -77,6 +77,7 @@ def _notes(served: Served, raw: Raw, whole: Ledger, patient: str) -> list[str]:
     if not any(_ids(rows).ne_missing(patient).any() for _, rows in raw.events):
         return notes_on(whole)
     nobodys = Ledger(left_out=raw.skipped + Counter({"no patient id": whole.left_out["no patient id"]}))
+    nobodys.examples = raw.examples
     visits = None if raw.visits is None else _own(list(raw.visits), patient)
     # Only the counts are used, so any order of day and month that fits the patient's dates will do.
     for order in (served.reading.date_order, "dmy", "mdy", "ymd"):

@@ -48,6 +48,12 @@ class _Lack(NamedTuple):
     remedy: str
 
 
+class NoSuchEventError(MedarborError):
+    def __init__(self, event: str, lack: _Lack, option: str) -> None:
+        super().__init__(f"{event}: {lack.cause}", lack.remedy, option=option)
+        self.reason = lack.cause
+
+
 @dataclass(frozen=True)
 class Finder:
     """A list of events, matched with the codes and tests that the data has."""
@@ -81,7 +87,7 @@ class Finder:
         if required and events and not (milestones or results) and finder.codes is None:
             lacks = lacks or {f"{flag} {spelt(events)}": _lack_of_code(events[0], survey)}
             lacking, lack = next(iter(lacks.items()))
-            raise MedarborError(f"{lacking}: {lack.cause}", lack.remedy, option=name)
+            raise NoSuchEventError(lacking, lack, name)
         for warning in (*warnings, *(f"{lacking}: {lack.cause}" for lacking, lack in lacks.items())):
             log.warning(warning)
         return finder

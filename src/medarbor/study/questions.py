@@ -17,7 +17,7 @@ from medarbor.study.conditions import Eligibility
 from medarbor.study.definition import END, Study
 from medarbor.study.follow_up import FollowUp, cautions
 from medarbor.study.language import Milestone
-from medarbor.study.occurrences import Finder
+from medarbor.study.occurrences import Finder, NoSuchEventError
 from medarbor.study.outcomes import COMPETING, Answers
 from medarbor.study.spans import require_real_dates
 from medarbor.study.survey import Survey
@@ -177,10 +177,10 @@ def _start(
         return index_times.Schedule.of(study, survey, *spread).ask if spread else index_times.at_record_ends
     try:
         return partial(index_times.at_events, study, Finder.of(study.index_events, survey, "at"), follow_up)
-    except MedarborError as error:
+    except NoSuchEventError as error:
         if follow_up:
             raise
-        cause = f"A risk is given {study.moments}, and the data has no such moment. {error.cause}"
+        cause = f"A risk is given {study.moments}, but {error.reason}"
         raise MedarborError(cause, _other_moment(), option="at") from None
 
 

@@ -33,6 +33,7 @@ _CONTAINED_TYPES = {*EVENTS, "Patient", "Encounter"}
 DETAILS = Fact._fields[1:]
 PLACE = {ORIGIN: pl.String(), ROW: pl.UInt32()}
 _PARTIAL_DATES = "Dates without a day were read as the first of their month or year."
+UNREAD_TYPE = "a resource with no code or result to read"
 _ONE_PAGE = "A Bundle is one page of several. Check that all its pages were given."
 
 
@@ -66,6 +67,7 @@ class Collector:
             numbers | dict.fromkeys(("patient", "visit", "key", *DETAILS), pl.String()) | PLACE
         )
         self.skipped: Counter[str] = Counter()
+        self.unread_types: Counter[str] = Counter()
         self.notes: dict[str, None] = {}
         self.cannot_say: list[str] = []
 
@@ -98,7 +100,8 @@ class Collector:
         self._count += 1
         contained = each(resource, "contained")
         if type not in _TYPES or type in ("DiagnosticReport", "Location"):
-            self.skipped["not a diagnosis, procedure or medication"] += 1
+            self.skipped[UNREAD_TYPE] += 1
+            self.unread_types[type] += 1
         elif type not in self.types:
             self.skipped[NOT_A_CODE] += 1
         if type not in self.types and not contained:

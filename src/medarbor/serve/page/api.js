@@ -10,9 +10,10 @@ export class SignInNeeded extends Error {}
 
 /** `place` is where in the request the fault lies, and `at` a moment at which the patient can be asked about. */
 export class Refusal extends Error {
-  constructor({ detail, cause, place, at }) {
+  constructor({ detail, cause, place, at }, status) {
     super(place?.[0] === "visits" && place.length > 1 ? `Visit ${place[1] + 1}: ${cause}` : cause ?? detail);
     this.at = at;
+    this.isAboutRecord = status === 422;
   }
 }
 
@@ -27,5 +28,5 @@ export async function call(path, body) {
   const answer = await response.json().catch(() => ({ detail: `The service answered with ${response.status}.` }));
   if (response.ok) return answer;
   if (response.status === 401) throw new SignInNeeded(token ? answer.detail : "");
-  throw new Refusal(answer);
+  throw new Refusal(answer, response.status);
 }

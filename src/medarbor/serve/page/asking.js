@@ -25,6 +25,12 @@ export async function ask(predictor) {
   $("answer").setAttribute("aria-busy", false);
 }
 
+/** Asking again helps only where the fault was not the record's. */
+function remedyFor({ at, isAboutRecord }, predictor) {
+  if (at) return { words: `Ask ${momentInWords(at)}`, action: () => askAt(at, predictor) };
+  return isAboutRecord ? undefined : { words: "Try again", action: () => ask(predictor) };
+}
+
 async function askOnce(asked) {
   const { predictor } = asked, patient = requestOf(state.patient);
   if (faultInFields()) return results.showNothing(`No prediction. ${faultInFields()}`);
@@ -36,8 +42,7 @@ async function askOnce(asked) {
   }
   const body = { ...patient, predictor: predictor.name, at: momentOf(predictor, patient), within: spansOf(predictor) };
   if (predictor.options.includes("top")) body.top = TOP;
-  let fail = ({ message, at }) => results.showNothing(`No prediction. ${message}`,
-    at ? { words: `Ask ${momentInWords(at)}`, action: () => askAt(at, predictor) } : { words: "Try again", action: () => ask(predictor) });
+  let fail = (error) => results.showNothing(`No prediction. ${error.message}`, remedyFor(error, predictor));
   try {
     const predicted = await call("predict", { ...body, timeline: true, curve: true });
     if (asked !== wanted) return;

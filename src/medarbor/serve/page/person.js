@@ -35,7 +35,7 @@ const typedSpans = new Map(); // by predictor, since each has its own longest
 export const spansOf = (predictor) => typedSpans.get(predictor.name) || (predictor.labels > 1 && predictor.spans.length > 1 ? predictor.spans.at(-1) : undefined);
 
 export const momentInWords = (at) => (at === "end" ? "at the end of the record"
-  : at.includes("+") ? at.replace(/(.+)\+(\w+)/, "$2 after $1") : `at ${at}`);
+  : split(at).day ? `on ${split(at).day}` : at.includes("+") ? at.replace(/(.+)\+(\w+)/, "$2 after $1") : `at ${at}`);
 
 export function askAt(at, predictor) {
   edit((patient) => { patient.at = at; });

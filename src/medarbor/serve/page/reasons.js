@@ -22,10 +22,10 @@ export function reasonList(row, all, shown) {
 
 const valueOf = ({ value, unit }) => (typeof value === "number" ? [", ", make("b", {}, measured(value, unit))] : []);
 
-function where({ kind, system, time, records, visits }, shown) {
+function where({ kind, system, time, value, records, visits }, shown) {
   if (system === "PATIENT") return "";
   if (kind === "observation") return `at ${shown(time)}${records > 1 ? `, last\u00a0of\u00a0${records}` : ""}`;
   const numbers = [...new Set(visits.map((visit) => Number(visit.visit_id) + 1))];
-  if (numbers.length > 4) return `${records ?? numbers.length}\u00a0visits`;
+  if (numbers.length > 4) return `${typeof value === "number" ? "at the last of" : "in"}\u00a0${records ?? numbers.length}\u00a0visits`;
   return `${numbers.length > 1 ? "visits" : "visit"}\u00a0${numbers.join(",\u00a0")}`;
 }
