@@ -161,6 +161,8 @@ def _show_run(
         f"and saved it in {out}."
     )
     print("Patients: " + ", ".join(f"{part.patients:,} {name}" for name, part in origin.splits.items()) + ".")
+    if (table := out / "coefficients.csv").exists():
+        print(f"The whole model is in {table}.")
     command = ["medarbor", "evaluate", str(out), data, *_flags_of_the_data(study, reading)]
     print(f"To score it beside the baselines: {shlex.join(command)}")
 

@@ -1,6 +1,6 @@
 """The first table of a paper: who the patients are, by part of the split and by outcome."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,10 +14,14 @@ from medarbor.report.disclosure import HIDDEN, MIN_PATIENTS, OLDEST_SHOWN, Discl
 from medarbor.report.evidence import Evidence
 from medarbor.report.table import ReportTable
 from medarbor.report.views import View
+from medarbor.runs.explain.overall import Effect, Overall
 from medarbor.runs.measuring import without_inputs
 
 _PARTS = ("training", "validation")
 _FACTS = ("age", "sex")
+_PREDICTORS = 8
+"""The table describes the tests and codes that the model relies on most."""
+_STEPS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -32,11 +36,17 @@ class Part:
     """False where exact sizes would tell a small step of the flow."""
 
 
-def first_table(evidence: Evidence, view: View, scored: Part, flow: ReportTable) -> ReportTable:
+def first_table(
+    evidence: Evidence, view: View, scored: Part, flow: ReportTable, relied_on: Overall
+) -> ReportTable:
     """Percentages and medians are of the questions, since a patient's age differs from one to the next."""
+    predictors = [
+        each for each in relied_on.effects if each.level in ("test", "code") and each.system != "VISIT"
+    ]
+    predictors = [] if evidence.schema.task.asks_at_visits else predictors[:_PREDICTORS]
     columns: dict[str, dict[str, str]] = {}
     for part in (*_learnt_from(evidence, view, flow), scored):
-        columns |= _columns(evidence, part)
+        columns |= _columns(evidence, part, predictors)
     unit = evidence.schema.task.target_type.unit
     titles = dict.fromkeys(
         title for column in sorted(columns.values(), key=len, reverse=True) for title in column
@@ -46,6 +56,7 @@ def first_table(evidence: Evidence, view: View, scored: Part, flow: ReportTable)
         f"Shares are of {unit}. Other figures are medians over {unit}, with their quartiles. A hidden "
         f"cell would tell a count of under {MIN_PATIENTS} patients."
     )
+    note += " Those without the outcome include any who left follow-up." * (scored.outcomes is not None)
     return ReportTable("Who the patients are", ["", *columns], rows, note)
 
 
@@ -66,16 +77,24 @@ def _learnt_from(evidence: Evidence, view: View, flow: ReportTable) -> Iterator[
             yield Part(name, cohort, examples, outcomes, groupings, disclosure, is_exact)
 
 
-def _columns(evidence: Evidence, part: Part) -> dict[str, dict[str, str]]:
-    """The whole part, and the questions that the outcome followed if they may be counted."""
+def _columns(evidence: Evidence, part: Part, predictors: Sequence[Effect]) -> dict[str, dict[str, str]]:
+    """The whole part and, if they may be counted, the questions that the outcome followed and the others."""
     everyone = np.ones(len(part.examples.answers), bool)
-    columns = {part.name: _column(evidence, part, everyone, by_outcome=False)}
+    results = _latest_results(part.examples, [predictor.node for predictor in predictors])
+    found = list(zip(predictors, results, strict=True))
+    columns = {part.name: _column(evidence, part, everyone, found, by_outcome=False)}
     if part.outcomes is not None and part.disclosure.release(np.zeros(len(everyone), int), by_outcome=True):
-        columns[f"{part.name}, with the outcome"] = _column(evidence, part, part.outcomes, by_outcome=True)
+        halves = {"with the outcome": part.outcomes} | (
+            {} if part.name in _PARTS else {"without": ~part.outcomes}
+        )
+        for title, inside in halves.items():
+            columns[f"{part.name}, {title}"] = _column(evidence, part, inside, found, by_outcome=True)
     return columns
 
 
-def _column(evidence: Evidence, part: Part, inside: Flags, *, by_outcome: bool) -> dict[str, str]:
+def _column(
+    evidence: Evidence, part: Part, inside: Flags, results: list[tuple[Effect, Floats]], *, by_outcome: bool
+) -> dict[str, str]:
     owners, total = part.examples.owners, int(inside.sum())
 
     def count(number: int) -> str:
@@ -84,6 +103,12 @@ def _column(evidence: Evidence, part: Part, inside: Flags, *, by_outcome: bool) 
     def share(members: Flags) -> str:
         number = int((members & inside).sum())
         return f"{number:,} ({number / total:.0%})" if part.is_exact else f"{number / total:.0%}"
+
+    def add_quartiles(title: str, values: Floats | Ints) -> None:
+        known = inside & np.isfinite(values)
+        if len(np.unique(owners[known])) >= MIN_PATIENTS and values[known].any():
+            low, middle, high = map(_figure, np.quantile(values[known], [0.25, 0.5, 0.75]))
+            column[title] = f"{middle} ({low}\N{EN DASH}{high})"
 
     column = {} if by_outcome else {"patients": count(len(part.examples))}
     column[evidence.schema.task.target_type.unit] = count(total)
@@ -97,11 +122,32 @@ def _column(evidence: Evidence, part: Part, inside: Flags, *, by_outcome: bool) 
             if name != groups.MERGED:
                 column[f"{grouping.title} {name}"] = share(members) if is_shown else HIDDEN
     for title, values in _quantities(evidence, part):
-        known = inside & np.isfinite(values)
-        if len(np.unique(owners[known])) >= MIN_PATIENTS and values[known].any():
-            low, middle, high = np.quantile(values[known], [0.25, 0.5, 0.75]).round()
-            column[title] = f"{middle:,.0f} ({low:,.0f}\N{EN DASH}{high:,.0f})"
+        add_quartiles(title, values.round())
+    for predictor, values in results:
+        has = ~np.isnan(values)
+        may_count = part.disclosure.release(has.astype(int), by_outcome=by_outcome)
+        column[predictor.name + ", measured" * (predictor.level == "test")] = (
+            share(has) if may_count else HIDDEN
+        )
+        add_quartiles(", ".join(filter(None, [predictor.name, "latest", predictor.unit])), values)
     return column
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _latest_results(examples: Examples, nodes: Sequence[str]) -> Floats:
+    """Nodes by questions: NaN where a question sees no such row, and infinite for a row with no value."""
+    parts = [np.zeros((len(nodes), 0), np.float32)]
+    for batch in (chunk.batch for chunk in examples.chunks(_STEPS_AT_ONCE) if nodes):
+        record, first = batch.record, batch.record.offsets[batch.patients]
+        values = np.append(np.nan_to_num(record["value"], nan=np.inf), np.float32("nan"))
+        is_node = (np.array([each == node for each in record.nodes], bool) for node in nodes)
+        parts.append(
+            values[[groups.latest_row(own[record["node"]], first, batch.seen) for own in is_node], ...]
+        )
+    return np.hstack(parts)
 
 
 def _quantities(evidence: Evidence, part: Part) -> Iterator[tuple[str, Floats | Ints]]:

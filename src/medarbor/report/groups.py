@@ -55,11 +55,17 @@ def from_record(examples: Examples) -> list[Grouping]:
         nodes = sorted(facts[title], key=lambda i: natural(facts[title][i]))
         places = np.full(len(record.nodes), len(nodes))
         places[nodes] = np.arange(len(nodes))
-        rows = np.append(-1, np.flatnonzero(np.isin(record["node"], nodes)))
-        latest = rows[np.searchsorted(rows, first + seen) - 1]
-        groups = np.where(latest >= first, places[np.append(record["node"], 0)[latest]], len(nodes))
+        latest = latest_row(np.isin(record["node"], nodes), first, seen)
+        groups = np.where(latest >= 0, places[np.append(record["node"], 0)[latest]], len(nodes))
         found.append(Grouping(title, [*(facts[title][i] for i in nodes), NOT_GIVEN], groups))
     return [each for each in found if _is_shared(each, examples.owners)]
+
+
+def latest_row(flagged: Flags, first: Ints, seen: Ints) -> Ints:
+    """For each question, which sees so many rows from its patient's first: the last flagged one, or -1."""
+    rows = np.append(-1, np.flatnonzero(flagged))
+    latest = rows[np.searchsorted(rows, first + seen) - 1]
+    return np.where(latest >= first, latest, -1)
 
 
 def _is_shared(grouping: Grouping, patients: Ints) -> bool:

@@ -196,7 +196,7 @@ def _details(evidence: Evidence, view: View, attributes: Attributes | None) -> d
     # Where two tables would together tell a small count, the earlier one here keeps its figures.
     return {
         "by_group": view.by_groups(evidence, groupings, disclosure),
-        "first_table": first_table(evidence, view, scored, flow.questions(evidence)),
+        "first_table": first_table(evidence, view, scored, flow.questions(evidence), relied_on),
         "over_time": view.over_time(evidence, disclosure),
         "details": list(view.tables(evidence, disclosure)),
         "curves": view.curves(evidence),

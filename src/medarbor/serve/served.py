@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from medarbor.api.predictor import Predictor, trained_model
 from medarbor.errors import MedarborError, option

@@ -51,6 +51,7 @@ _COLUMNS = {
 class Effect:
     """An input's points are the probability with it minus that without it, times 100."""
 
+    node: str
     level: str
     """test, code, group or patient."""
     system: str
@@ -231,6 +232,7 @@ class _Trial:
         system, _, code = code.partition(":")
         level = "test" if self.is_measured or system == "TEST" else "code"
         return Effect(
+            node=each.node,
             level="group" if each.is_group else "patient" if system == "PATIENT" else level,
             system=system,
             code=code,
