@@ -53,6 +53,8 @@ def with_clean_codes(rows: pl.DataFrame, decisions: Decisions, ledger: Ledger) -
 def code_rows(rows: pl.DataFrame, visits: pl.DataFrame, decisions: Decisions, ledger: Ledger) -> Numbered:
     rows = ledger.keep_without_reason(rows)
     if rows["visit"].has_nulls():
+        for code in decisions.codes.terms["code"][rows.filter(pl.col("visit").is_null())["term"].head(100)]:
+            ledger.note_example(NO_TIME, code)
         rows = _keep(rows, pl.col("visit").is_not_null(), NO_TIME, ledger)
     if decisions.options.drug_hours is not None:
         rows = with_series(rows, visits["visit_id"].gather(rows["visit"]))
@@ -116,8 +118,10 @@ def observation_rows(
         lost = lost.filter(~is_half, pl.col("row").is_first_distinct())
         ledger.left_out += counts_of(lost["reason"])
         examples = Numbered(lost.head(100), {"words": labs.words}).frame()
-        for reason, *cells in examples[["reason", "code", "value", "unit"]].iter_rows():
-            ledger.note_example(reason, " ".join(str(cell) for cell in cells if cell is not None))
+        for reason, code, value, unit in examples[["reason", "code", "value", "unit"]].iter_rows():
+            ledger.note_example(
+                reason, " ".join(filter(None, [code, value is not None and f"{value:g}", unit]))
+            )
     if "billed" in rows or rows["time"].has_nulls():
         rows = known.date_observations(rows.hstack(labs.words[["system", "code"]][rows["words"]]), visits)
     if rows["time"].has_nulls():
@@ -125,6 +129,8 @@ def observation_rows(
             rows, [part.frame(["patient_id", "time", "known"]) for part in others]
         )
     if rows["time"].has_nulls():
+        for code in rows.filter(pl.col("time").is_null())["code"].head(100):
+            ledger.note_example(NO_TIME, code)
         rows = _keep(rows, pl.col("time").is_not_null(), NO_TIME, ledger)
     if "change" in rows and rows["change"].count():
         ledger.changed += counts_of(rows[["row", "change"]].drop_nulls().unique()["change"])

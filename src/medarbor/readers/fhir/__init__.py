@@ -17,7 +17,7 @@ from medarbor.io.batch import RowBatch
 from medarbor.io.items import Item
 from medarbor.readers.fhir.claims import CLAIMS
 from medarbor.readers.fhir.codes import Term, moment
-from medarbor.readers.fhir.collector import UNREAD_TYPE, DETAILS, PLACE, Collector
+from medarbor.readers.fhir.collector import DETAILS, PLACE, UNREAD_TYPE, Collector
 from medarbor.readers.fhir.files import documents, is_fhir
 from medarbor.readers.fhir.versions import BATCH_ROWS
 from medarbor.readers.fhir.visits import (
