@@ -120,7 +120,7 @@ def test_test_patients_of_one_class_get_a_page_without_a_verdict(tmp_path, recor
 def test_onset_has_pooled_curves_and_each_diagnosis(tmp_path, record):
     predictor = train("age_sex", "onset", small_record())
     page, frame = report(tmp_path, predictor, record)
-    assert page.tags.count("svg") == 5
+    assert page.tags.count("svg") == 7
     assert "What each threshold would do, for age_sex" in page.tables
     aurocs = [float(row[5]) for row in page.tables["Each diagnosis"][1:]]
     assert np.mean(aurocs) == pytest.approx(frame["value"][0], abs=0.001)

@@ -119,9 +119,8 @@ def observation_rows(
         ledger.left_out += counts_of(lost["reason"])
         examples = Numbered(lost.head(100), {"words": labs.words}).frame()
         for reason, code, value, unit in examples[["reason", "code", "value", "unit"]].iter_rows():
-            ledger.note_example(
-                reason, " ".join(filter(None, [code, value is not None and f"{value:g}", unit]))
-            )
+            number = "" if value is None else f"{value:g}"
+            ledger.note_example(reason, " ".join(filter(None, [code, number, unit])))
     if "billed" in rows or rows["time"].has_nulls():
         rows = known.date_observations(rows.hstack(labs.words[["system", "code"]][rows["words"]]), visits)
     if rows["time"].has_nulls():

@@ -156,7 +156,8 @@ def _quantities(evidence: Evidence, part: Part) -> Iterator[tuple[str, Floats | 
     patients = examples.patients[examples.owners]
     yield "age in years", batch.age.clip(max=OLDEST_SHOWN)
     yield "days since the first record", ((batch.times - cohort.first_times[patients]) / DAY).clip(0)
-    yield "the patient's visits in all", cohort.lengths[patients]
+    if evidence.schema.task.asks_at_visits:
+        yield "the patient's visits in all", cohort.lengths[patients]
     yield "entries known when asked", batch.seen
     if evidence.schema.task.label_kind:
         yield "codes to predict", examples.answers.lengths + examples.unseen

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from medarbor.errors import option
 from medarbor.io.write import write_text
@@ -104,7 +105,12 @@ def _write(
     environment = Environment(
         loader=PackageLoader("medarbor.report"), autoescape=True, undefined=StrictUndefined
     )
-    environment.filters |= {"plural": _plural, "commas": "{:,}".format, "file_name": _file_name}
+    environment.filters |= {
+        "plural": _plural,
+        "commas": "{:,}".format,
+        "file_name": _file_name,
+        "breakable": _breakable,
+    }
     with charts.drawing():
         parts = _facts(evidence, view) | _model(evidence) | {"overall": view.overall(evidence)}
         if evidence.detailed:
@@ -267,6 +273,11 @@ def _provenance(evidence: Evidence) -> ReportTable:
 
 def _file_name(title: str) -> str:
     return re.sub(r"\W+", "-", title.lower()).strip("-")[:60] or "table"
+
+
+def _breakable(text: str) -> Markup:
+    """A name such as arbor:hidden=64:epochs=3 may go on in the next line after each colon."""
+    return Markup(":<wbr>").join(text.split(":"))
 
 
 def _plural(kind: str) -> str:

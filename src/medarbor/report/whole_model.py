@@ -38,9 +38,8 @@ def reliance(found: Overall) -> list[list[Chart | ReportTable]]:
     figures: list[Chart | ReportTable] = [_ranking(*each) for each in rankings.items() if each[1]]
     if shaped := [effect for effect in singles if effect.shape][:_SHAPES]:
         figures.append(_shapes(shaped))
-    return [figures, [_table([effect for effect in found.effects if effect in singles + groups])]] * bool(
-        figures
-    )
+    listed = [effect for effect in found.effects if effect in singles + groups]
+    return [figures, [_table(listed)]] if listed else []
 
 
 def _ranking(title: str, effects: Sequence[Effect]) -> Chart:
@@ -60,7 +59,9 @@ def _ranking(title: str, effects: Sequence[Effect]) -> Chart:
         xlim=(0, 1.6 * max(effect.importance for effect in effects) or 1), ylim=(len(effects) - 0.4, -0.6)
     )
     axes.grid(False, axis="y")
-    return charts.chart(axes, title=title)
+    return charts.chart(
+        axes, "A direction is for the label that it moves most." if effects[0].label else "", title
+    )
 
 
 def _shapes(effects: Sequence[Effect]) -> Chart:
@@ -110,7 +111,9 @@ def coefficient_table(evidence: Evidence) -> ReportTable | None:
     if table is None:
         return None
     is_term, is_saved = pl.col("shape").is_not_null(), len(table) <= _SAVED_ROWS
-    if evidence.first.manifest.settings.get("terms") and not evidence.schema.task.label_kind:
+    is_card = bool(evidence.first.manifest.settings.get("terms")) and not evidence.schema.task.label_kind
+    ratio = f"{'hazard' if 'baseline hazard' in table['statistic'] else 'odds'} ratio per unit"
+    if is_card:
         is_step = (pl.col("statistic") == "baseline hazard") & pl.col("competing_coefficient").is_not_null()
         shown = table.filter(~is_step)
         note = (
@@ -127,10 +130,11 @@ def coefficient_table(evidence: Evidence) -> ReportTable | None:
         "label",
         "unit",
         pl.col("shape").replace("linear", None),
-        range=pl.when(is_term).then(pl.format("{} to {}", _figure("low"), _figure("high"))),
-        centre=_figure("centre"),
-        coefficient=_figure("coefficient"),
-        **{"for the competing event": _figure("competing_coefficient")},
+        range=pl.when(is_term).then(pl.format("{} to {}", _figure(pl.col("low")), _figure(pl.col("high")))),
+        centre=_figure(pl.col("centre")),
+        coefficient=_figure(pl.col("coefficient")),
+        **{ratio: pl.when(is_term & is_card).then(_figure(pl.col("coefficient").exp()))},
+        **{"for the competing event": _figure(pl.col("competing_coefficient"))},
     )
     columns = columns.select(column for column in columns if column.null_count() < len(column))
     words = len({"term", "label", "unit", "shape"}.intersection(columns.columns))
@@ -138,5 +142,5 @@ def coefficient_table(evidence: Evidence) -> ReportTable | None:
     return ReportTable("Coefficients", columns.columns, rows, note, words, whole)
 
 
-def _figure(name: str) -> pl.Expr:
-    return pl.col(name).round_sig_figs(4).cast(pl.String).str.strip_suffix(".0")
+def _figure(column: pl.Expr) -> pl.Expr:
+    return column.round_sig_figs(4).cast(pl.String).str.strip_suffix(".0")

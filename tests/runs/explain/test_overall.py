@@ -158,14 +158,18 @@ def test_the_report_draws_it_warns_of_a_leak_and_prints_a_card(tmp_path):
     assert page.rows("What it relies on most")["Creatinine"][:2] == ["test", "higher raises"]
     first = page.rows("Who the patients are")
     scored = run.predict(events, labels=labels, every_visit=True).join(labels, on="patient_id")
-    results = events.filter(code="2160-0").join(scored, on="patient_id")
+    results = events.filter(code="2160-0").join(scored["patient_id", "label"], on="patient_id")
     for title, label in (("scored, with the outcome", 1), ("scored, without", 0)):
         own, place = results.filter(label=label)["value"], first[""].index(title)
         assert first["Creatinine, measured"][place] == f"{len(own)} (100%)"
         assert first["Creatinine, latest, mg/dL"][place].startswith(f"{own.median():.3g} (")
     run.save(tmp_path / "run")
     table = pl.read_csv(tmp_path / "run/coefficients.csv")
-    printed = [float(row[-1]) for row in page.tables["Coefficients"][1:]]
+    header, *rows = page.tables["Coefficients"]
+    printed = [float(row[header.index("coefficient")]) for row in rows]
+    assert float(rows[-1][header.index("odds ratio per unit")]) == pytest.approx(
+        np.exp(printed[-1]), rel=2e-3
+    )
     assert printed == pytest.approx(table["coefficient"].to_list(), rel=1e-3)
     assert "Quimby" not in page.source and "classes were not resampled" in page.text
 

@@ -54,7 +54,7 @@ _WORDS = {
 }
 _OF_QUESTION = {
     "age": ("Age", "years"),
-    "female": ("Female sex, 1 or 0", None),
+    "female": ("Female sex (1 or 0)", None),
     "days since the index event": ("Time since the index event", "days"),
 }
 _ONE_RESULT = ("last", "first", "least", "greatest")
@@ -159,7 +159,8 @@ class _Terms:
         for column, (feature, factor, shape) in enumerate(self._shapes()):
             values = {name: float(each[column]) * factor for name, each in weights.items()}
             if any(values.values()):
-                found.append(self._summary(feature, shape) | values | {"formula": _FORMULAS[shape["shape"]]})
+                row = self._summary(feature, shape) | values | {"formula": _FORMULAS[shape["shape"]]}
+                found.append(row | {"term": f"{row['term']}{_side(row)}"})
         return sorted(found, key=lambda row: row["term"])
 
     def _shapes(self) -> Iterator[tuple[int, float, Row]]:
@@ -189,8 +190,11 @@ class _Terms:
         statistic = "log days since" if statistic == "days since" else statistic
         code, hours = self.variables.nodes[node], round(days * 24) if np.isfinite(days) else None
         is_any = statistic == "count" and shape.get("high") == 1
-        words = "any recorded, 1 or 0" if is_any else _WORDS.get(statistic, statistic)
-        row = shape | {"term": f"{self.titles[code]}, {words}{_window(hours)}", "statistic": statistic}
+        words = "any recorded" if is_any else _WORDS.get(statistic, statistic)
+        row = shape | {
+            "term": f"{self.titles[code]}, {words}{_window(hours)}{' (1 or 0)' * is_any}",
+            "statistic": statistic,
+        }
         row |= {"hours": hours, "code": self._code(node), "includes": self._members(node)}
         if (test := test_of_node(code)) and code == test.node:
             row["possible_low"], row["possible_high"] = test.possible
@@ -217,6 +221,17 @@ class _Terms:
         codes = dict.fromkeys(code for code in recorded if code and code not in (AGE, BORN, FEMALE, MALE))
         listed = " | ".join(codes)
         return listed if len(listed) < _LONGEST_CELL else f"{len(codes):,} codes: see vocabulary.parquet"
+
+
+def _side(row: Row) -> str:
+    """What tells two terms of one summary apart."""
+    if row["shape"] == "distance":
+        return ", distance from the centre"
+    if row["shape"] != "linear" or row["statistic"] in ("count", "female"):
+        return ""
+    return {row["low"]: ", above {:g}", row["high"]: ", below {:g}"}.get(row["centre"], "").format(
+        row["centre"]
+    )
 
 
 def _window(hours: int | None) -> str:
