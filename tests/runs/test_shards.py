@@ -1,6 +1,7 @@
 """A run's answers and messages are the same whatever the shards and the number of jobs."""
 
 import logging
+import pickle
 from functools import cache
 
 import polars as pl
@@ -8,14 +9,17 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import medarbor
-from medarbor import MedarborError
+from medarbor import MedarborError, workers
 from medarbor.cli import main
 from medarbor.events import shards
 from medarbor.experiments.synthetic_record import synthetic_record
 from medarbor.features import record
+from medarbor.features.row_store import RowStore
 from medarbor.runs import measuring, prediction
 from tests.report.pages import report
 from tests.support import small_events, trained
+
+cloudpickle = pytest.importorskip("cloudpickle")
 
 RECORD = synthetic_record(90).drop("split", strict=False)
 STRANGERS = synthetic_record(60, seed=1).drop("split", strict=False).with_columns(pl.col("patient_id") + "x")
@@ -29,6 +33,18 @@ def case(task):
     study = {"within": "90d,1y"} if task == "onset" else {"outcome": "death", "at": "admission+24h"}
     run = medarbor.train(RECORD, task, "age_sex" if task == "onset" else "logistic", progress=False, **study)
     return run, RECORD if task == "onset" else pl.concat([RECORD, STRANGERS])
+
+
+def sent(thing):
+    return pickle.loads(cloudpickle.dumps(thing))
+
+
+class AsOnACluster(workers._Threads):
+    """The function, each item and each result travel. A whole cohort's rows must not."""
+
+    def submitter(self, function):
+        there = sent(function)
+        return super().submitter(lambda item: sent(there(sent(item))))
 
 
 @pytest.fixture
@@ -45,6 +61,8 @@ def both_ways(monkeypatch, caplog):
         monkeypatch.setattr(measuring, "STEPS_A_PIECE", 25)
         monkeypatch.setattr(prediction, "_ROWS_AT_ONCE", 1200)
         monkeypatch.setattr(prediction, "_FEW_ROWS", 20)
+        monkeypatch.setattr(workers, "_Threads", AsOnACluster)
+        monkeypatch.setattr(RowStore, "__reduce__", None)
         parts = function(2)
         assert caplog.messages == said
         return whole, parts
