@@ -79,7 +79,7 @@ def measure(data: TrainingSet, given: TrainingSet, model: str, draw: int, init: 
     name, *pairs = model.split(":")
     source, _, settings = creation.open_source(init, name, "outcome") if init else (None, name, {})
     settings |= dict(pair.split("=") for pair in pairs)
-    run = creation.Run(TrainingOptions(seed=draw, threads=1))
+    run = creation.TrainingJob(TrainingOptions(seed=draw, threads=1))
     started = time.process_time()
     trained = creation.train(given, name, settings, run, source=source)
     figures = {"cpu_seconds": time.process_time() - started}

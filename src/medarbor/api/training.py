@@ -68,17 +68,17 @@ def train(
         storage.check_savable(name, task)
     check_outputs([out], [data, *input_files(training, cohort, study)], reading)
     with (
-        creation.claimed(training, out, started or time.monotonic()) as run,
+        creation.claim_folder(training, out, started or time.monotonic()) as job,
         process_group(find_device(training.device)),
     ):
         with sharing_shards():
             training_set = TrainingSet.read(
-                data, task, reading, cohort, study, scoring=False, conventions=run.conventions
+                data, task, reading, cohort, study, scoring=False, conventions=job.conventions
             )
         if source and training_set.hierarchy is None:
             training_set = replace(training_set, hierarchy=source.model.schema.hierarchy)
         with progress_bar(name, shown=progress) as bar:
-            return creation.train(training_set, name, settings, run, bar, source)
+            return creation.train(training_set, name, settings, job, bar, source)
 
 
 def pretrain(
@@ -113,7 +113,7 @@ def recalibrate(
     training = TrainingOptions(seed=seed, overwrite=overwrite)
     check_outputs([out], [run, data, *input_files(study)], reading)
     source = open_run(run, "cpu")
-    with creation.claimed(training, out, 0), training_hardware("cpu", None):
+    with creation.claim_folder(training, out, 0), training_hardware("cpu", None):
         local = source.read(data, reading, study, "train")
         trained = recalibration.recalibrate(source, local, source.reading(reading), seed)
         if out:

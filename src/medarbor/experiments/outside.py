@@ -18,7 +18,7 @@ from medarbor.options import OutsideOptions, Scoring, TrainingOptions
 from medarbor.readers import Source
 from medarbor.readers.side_tables.predictions import read_predictions
 from medarbor.runs.assessment import Assessment
-from medarbor.runs.creation import Run, train
+from medarbor.runs.creation import TrainingJob, train
 from medarbor.runs.differences import Differences
 from medarbor.study.spans import Span
 from medarbor.targets.base import Result
@@ -57,7 +57,9 @@ def score_predictions(source: Source, data: TrainingSet, options: OutsideOptions
     rows = read_predictions(source, data.reading, coded="top" in task.options, timed=not task.asks_at_visits)
     predicted = set(rows["patient_id"])
     data, whom = _with_test_patients(data, predicted, options.seed)
-    baselines = train(data, target_type.baselines[0], {}, Run(TrainingOptions(options.seed, device="cpu")))
+    baselines = train(
+        data, target_type.baselines[0], {}, TrainingJob(TrainingOptions(options.seed, device="cpu"))
+    )
     schema, cohort = baselines.model.schema, data.scored(data.split(options.seed).test)
 
     examples = schema.examples(cohort, "all")

@@ -23,7 +23,7 @@ from medarbor.models.own.names import code_of
 from medarbor.options import ComparisonOptions, Scoring, TrainingOptions, WorkOptions
 from medarbor.runs import storage
 from medarbor.runs.assessment import questions_to_score
-from medarbor.runs.creation import Run, train
+from medarbor.runs.creation import TrainingJob, train
 from medarbor.targets.base import Result
 from medarbor.training.hardware import gpus, training_hardware
 from medarbor.training.splits import fold
@@ -179,7 +179,7 @@ def _train_and_score(job: _Job, options: ComparisonOptions) -> ScoredRun:
     else:
         saved = storage.can_save(find_model(candidate.model, training_set.task.target)[0])
         trained = train(
-            training_set, candidate.model, candidate.settings, Run(how, folder if saved else None)
+            training_set, candidate.model, candidate.settings, TrainingJob(how, folder if saved else None)
         )
     parts = training_set.split(seed)
     model, cohort = trained.model, parts.validation if options.validation else parts.test

@@ -45,7 +45,7 @@ _LONGEST_NAME = 230
 
 
 @dataclass(frozen=True)
-class Run:
+class TrainingJob:
     """A training's options, and the folder that it is to be saved in, if any."""
 
     options: TrainingOptions
@@ -91,25 +91,26 @@ class Run:
 
 
 @contextmanager
-def claimed(options: TrainingOptions, out: Path | None, started: float) -> Iterator[Run]:
-    """A run whose folder no other command can write meanwhile. Of several processes, the first holds it."""
+def claim_folder(options: TrainingOptions, out: Path | None, started: float) -> Iterator[TrainingJob]:
+    """A job whose folder no other command can write meanwhile. Of several processes, the first holds it."""
     with locked(out) if out and os.environ.get("RANK", "0") == "0" else nullcontext():
-        yield Run(options, out, started)
+        yield TrainingJob(options, out, started)
 
 
 def train(
     training_set: TrainingSet,
     name: str,
     settings: Mapping[str, Any],
-    run: Run,
+    job: TrainingJob,
     progress: Progress = lambda text, done: None,
     source: TrainedModel | None = None,
 ) -> TrainedModel:
-    started, options = time.process_time(), run.options
+    """Fit the model called `name`, starting from `source` if there is one, and save it as `job` says."""
+    started, options = time.process_time(), job.options
     if source and training_set.conventions.knows_source_patients:
         learnt = source.own_patients.learnt_from(source.task, training_set.cohort)
         training_set = replace(training_set, learnt_from=frozenset(training_set.cohort.patient_ids[learnt]))
-    if stopped := run.stopped:
+    if stopped := job.stopped:
         # A stopped run goes on with its own settings, whatever the defaults are today.
         conventions, task = training_set.conventions, training_set.task.target
         stored = conventions.later_settings(name, task) | stopped.settings
@@ -121,20 +122,20 @@ def train(
             name,
             settings,
             options,
-            run.checkpoint,
+            job.checkpoint,
             progress,
-            run.deadline,
+            job.deadline,
             source.model if source else None,
         )
         trained = record_origin(
             training_set, name, fitted, options.seed, time.process_time() - started, source
         )
         with together(device):
-            if run.out and run.checkpoint and rank() == 0:
-                storage.write(run.out, trained, overwrite=options.overwrite)
-                for path in filter(None, checkpoint_paths(run.checkpoint)):
+            if job.out and job.checkpoint and rank() == 0:
+                storage.write(job.out, trained, overwrite=options.overwrite)
+                for path in filter(None, checkpoint_paths(job.checkpoint)):
                     path.unlink(missing_ok=True)
-    if run.deadline and (late := time.monotonic() - run.deadline) > 1:
+    if job.deadline and (late := time.monotonic() - job.deadline) > 1:
         log.warning(
             f"The run took {late:.0f} s over {option('time_limit')}: reading and preparing cannot be cut "
             "short."

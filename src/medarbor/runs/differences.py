@@ -245,9 +245,9 @@ class Differences:
         counts = self.code_counts
         if unseen := counts["fell_back"] + counts["ignored"]:
             log.warning(
-                f"{unseen} of {counts['codes']} distinct codes were unseen in training: "
-                f"{counts['fell_back']} fell back to their nearest known ancestor, and {counts['ignored']} "
-                "were ignored."
+                f"{unseen:,} of {counts['codes']:,} distinct codes were unseen in training: "
+                f"{counts['fell_back']:,} fell back to their nearest known ancestor, and "
+                f"{counts['ignored']:,} were ignored."
             )
         for caution in (*self.cautions(), *self.lacking()):
             log.warning(caution)

@@ -80,7 +80,7 @@ def recalibrate(source: TrainedModel, data: NewData, reading: ReadOptions, seed:
         require_follow_up(train.answers.follow_up, schema.spans)
     if len(validation) < MIN_VALIDATION_PATIENTS:
         log.warning(
-            f"With {len(validation)} validation patients, the cut-offs come from the training patients."
+            f"Only {len(validation)} validation patients have a question, so the training patients calibrate."
         )
         validation = train
     if caution := source.task.target_type.caution(train):

@@ -85,7 +85,7 @@ def _in_other_version(
                 f"translated. List the {other} codes too, or their records are missed."
             )
         elif found := _by_translation(foreign, wanted, hierarchy):
-            shown = ", ".join(sorted(found)[:5]) + ", ..." * (len(found) > 5)
+            shown = ", ".join(sorted(found)[:5]) + " and more" * (len(found) > 5)
             if other in systems:
                 log.warning(f"{flag} lists both ICD versions, so none is translated. Not counted: {shown}.")
             else:

@@ -244,8 +244,8 @@ class Risk(TimeToEvent):
         follow_up = outcomes(examples).follow_up
         if min(cases, questions - cases - follow_up.censored(follow_up.horizon).sum()) < _FEW_CASES:
             return (
-                f"The outcome followed {cases:,} of the {questions:,} scored questions. With under "
-                f"{_FEW_CASES} of either class, the figures are rough: read their intervals."
+                f"The outcome followed {cases:,} of the {questions:,} questions. With under "
+                f"{_FEW_CASES} of either class, the figures are rough."
             )
         return None
 

@@ -40,7 +40,9 @@ class AnytimeTask(Task):
     def timeline_kinds(self) -> tuple[str, ...]:
         return (*KINDS, "visit", "discharge") if self.codes_only else ROW_KINDS
 
-    def answered(self, events: Events, study: Study, labels: pl.DataFrame | None, purpose: Purpose) -> Asking:
+    def labelled_questions(
+        self, events: Events, study: Study, labels: pl.DataFrame | None, purpose: Purpose
+    ) -> Asking:
         """The questions to learn from or to score, with the columns that `examples` needs to answer them."""
         raise NotImplementedError
 
@@ -53,9 +55,9 @@ class AnytimeTask(Task):
         study, labels = self.study_for(study_options, purpose), study_options.labels
         if purpose == "predict":
             return _AtMoments(self, to_predict(study, events, labels))
-        return _AtMoments(self, self.answered(events, study, labels, purpose))
+        return _AtMoments(self, self.labelled_questions(events, study, labels, purpose))
 
-    def unasked(self, shard: pl.DataFrame) -> Cohort:
+    def cohort_without_questions(self, shard: pl.DataFrame) -> Cohort:
         """A shard's patients, with the rows that the task reads and no question yet."""
         cohort = Cohort.from_events(shard)
         return replace(cohort, record=cohort.record.of_kinds(self.timeline_kinds))
@@ -70,7 +72,7 @@ class _AtMoments(CohortBuilder):
 
     def build(self, shard: pl.DataFrame) -> tuple[Cohort, Counts]:
         asked = self.asking.ask(shard)
-        return self.task.unasked(shard).with_questions(asked.rows), asked.counts
+        return self.task.cohort_without_questions(shard).with_questions(asked.rows), asked.counts
 
     def add_up(self, shards: Sequence[Counts]) -> tuple[Sequence[Step], Sequence[str]]:
         total = self.asking.add_up(shards)
@@ -87,7 +89,7 @@ class GivenQuestions(CohortBuilder):
     ask: Callable[[Cohort], Cohort]
 
     def build(self, shard: pl.DataFrame) -> tuple[Cohort, Counts]:
-        return self.ask(self.task.unasked(shard)), Counts(0, 0)
+        return self.ask(self.task.cohort_without_questions(shard)), Counts(0, 0)
 
     def add_up(self, shards: Sequence[Counts]) -> tuple[Sequence[Step], Sequence[str]]:
         return (), ()

@@ -1,4 +1,4 @@
-"""What the tasks that ask at any moment share. Each question gets a sequence of its own."""
+"""The examples of an outcome or onset: what each question sees at its index time."""
 
 from collections.abc import Callable
 from functools import partial

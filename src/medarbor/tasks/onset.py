@@ -63,7 +63,9 @@ class Onset(AnytimeTask):
     def prediction(self) -> str:
         return f"{self.title} {self.study.horizon}"
 
-    def answered(self, events: Events, study: Study, labels: pl.DataFrame | None, purpose: Purpose) -> Asking:
+    def labelled_questions(
+        self, events: Events, study: Study, labels: pl.DataFrame | None, purpose: Purpose
+    ) -> Asking:
         """Each question has the `horizon` of its span, and how long its patient was `followed_until`."""
         asking = for_onset(study, events, *_STEPS[purpose])
         self._warn_of_two_versions(asking.nodes)

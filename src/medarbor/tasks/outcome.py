@@ -58,7 +58,9 @@ class Outcome(AnytimeTask):
     def prediction(self) -> str:
         return self.study.prediction
 
-    def answered(self, events: Events, study: Study, labels: pl.DataFrame | None, purpose: Purpose) -> Asking:
+    def labelled_questions(
+        self, events: Events, study: Study, labels: pl.DataFrame | None, purpose: Purpose
+    ) -> Asking:
         if not self.study.predicts_as(study):
             log.warning(
                 f"The run predicts {self.prediction}, but is scored on {study.prediction}. Its risks will "
