@@ -1,5 +1,6 @@
 """The first pass over a source: each batch is made compact and stored, and facts of the whole are noted."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ import polars as pl
 from medarbor.events import observations, times
 from medarbor.events.codes import WrittenCode, keyed_codes
 from medarbor.events.findings import Findings, Tally
-from medarbor.events.frames import filled, once_each, only, split_by, with_series
+from medarbor.events.frames import FEW_ROWS, distinct, filled, once_each, only, split_by, with_series
 from medarbor.events.ledger import Ledger, counts_of
 from medarbor.events.options import ReadOptions
 from medarbor.events.raw import Raw, as_flag, as_whole_number, by_distinct, cell, identifier, refuse, text_of
@@ -31,8 +32,9 @@ NOT_A_PATIENT = "of a patient whom the source does not list"
 CODE = "code"
 """The `kind` of a diagnosis, procedure or medication, until its code has been cleaned."""
 _KINDS = (*ALL_KINDS, CODE, "header")
-_KIND_TYPE = pl.Enum(_KINDS)
-_GROUPS = pl.Series("group", [OTHER_KINDS.get(kind, CODE) for kind in _KINDS], _KIND_TYPE)
+_KIND_NAMES = pl.Series("clean_kind", _KINDS, pl.Enum(_KINDS))
+_IS_CODE = pl.Series([kind not in OTHER_KINDS for kind in _KINDS])
+_GROUPS = pl.Series("group", [OTHER_KINDS.get(kind, CODE) for kind in _KINDS], pl.Enum(_KINDS))
 _IDS = (*VISIT_KEY, "part_of", "stay_id", "stay")
 # Nearly all ids are letters, hyphens and at least one digit, and need no cleaning.
 _PLAIN_ID = r"^[A-Za-z_-]*[0-9][A-Za-z0-9_-]*$"
@@ -115,13 +117,13 @@ def _take_in(rules: _Rules, numbered: tuple[int, RowBatch]) -> tuple[list[Chunk 
     """A batch's usable rows, as a frame of codes and one for each other kind; and what they show."""
     (table, batch), found, parts = numbered, Found(), []
     rows = _typed(batch.located())
-    kinds = by_distinct(rows["kind"], _kind_of, _KIND_TYPE).alias("clean_kind")
-    rows = _usable(rows.hstack([kinds]), rules, found.ledger)
+    numbers = by_distinct(rows["kind"], lambda kind: _KINDS.index(_kind_of(kind)), pl.UInt32)
+    rows = _usable(rows.hstack([numbers.alias("kind_number"), _KIND_NAMES[numbers]]), rules, found.ledger)
     if rows.is_empty():
         return [], found
     found.patients.count(only(rows, ("patient_id", "split", ORIGIN, ROW)))
 
-    kind_numbers, first_source = rows["clean_kind"].to_physical().cast(pl.UInt32), table * len(_KINDS)
+    kind_numbers, first_source = rows["kind_number"], table * len(_KINDS)
     found.kinds = dict(enumerate(_KINDS, first_source))
     if "timed" not in rows.columns:
         found.tables = dict.fromkeys(found.kinds, batch.origin)
@@ -161,10 +163,11 @@ def _usable(rows: pl.DataFrame, rules: _Rules, ledger: Ledger) -> pl.DataFrame:
         reasons.append(pl.when(pl.col("patient_id").is_null()).then(pl.lit("no patient id")))
     if "header" in counts:
         reasons.append(pl.when(kind == "header").then(pl.lit("a repeated header")))
-    if counts.keys() - OTHER_KINDS.keys() and ("code" not in rows.columns or rows["code"].has_nulls()):
+    is_code = _IS_CODE[rows["kind_number"]]
+    if "code" not in rows.columns or rows["code"].filter(is_code).has_nulls():
         said = [name for name in WrittenCode._fields[2:] if name in rows.columns and name != "route"]
         is_blank = pl.all_horizontal(True, *(pl.col(name).is_null() for name in said))
-        reasons.append(pl.when(is_blank, ~kind.is_in(list(OTHER_KINDS.values()))).then(pl.lit(NO_CODE)))
+        reasons.append(pl.when(is_blank, is_code).then(pl.lit(NO_CODE)))
 
     ledger.read += rows.height - (0 if rules.visits_are_rows else counts["visit"])
     if not reasons or not (why := rows.select(reason=pl.coalesce(reasons))).to_series().count():
@@ -251,7 +254,7 @@ def _kind_of(written: str | None) -> str:
 
 def _typed(rows: pl.DataFrame) -> pl.DataFrame:
     """Only the columns that the cleaner knows and that are not empty, with clean ids, flags and offsets."""
-    rows = rows[[name for name in filled(rows) if name in _RAW]].rechunk()
+    rows = only(rows, _RAW.intersection(filled(rows))).rechunk()
     absent = [
         pl.lit(None, pl.String).alias(name) for name in ("kind", *VISIT_KEY) if name not in rows.columns
     ]
@@ -260,7 +263,9 @@ def _typed(rows: pl.DataFrame) -> pl.DataFrame:
     columns = [_ids(rows, name) for name in _IDS if name in rows.columns]
     columns += [by_distinct(rows[name], as_flag, pl.Boolean) for name in _FLAGS if name in rows.columns]
     columns += [by_distinct(rows[name], _as_offset, pl.Int16) for name in _OFFSETS if name in rows.columns]
-    columns += [rows[name].cast(pl.String) for name in _TEXTS if name in rows]
+    columns += [
+        rows[name].cast(pl.String) for name in _TEXTS if name in rows and rows[name].dtype != pl.String
+    ]
     rows = with_series(rows, *columns)
     offsets = [name for name in _OFFSETS if name in rows.columns]
     return rows.drop(offsets) if offsets and not any(rows[name].abs().max() for name in offsets) else rows
@@ -271,12 +276,18 @@ def _as_offset(text: str | None) -> int | None:
     return minutes if minutes is not None and abs(minutes) <= 24 * 60 else None
 
 
+def _are_plain(ids: pl.Series) -> bool:
+    if len(ids) < FEW_ROWS:
+        return all(re.fullmatch(_PLAIN_ID, id) for id in set(ids.to_list()) - {None})
+    return ids[distinct(ids.to_frame()).firsts].str.contains(_PLAIN_ID).all()
+
+
 def _ids(rows: pl.DataFrame, name: str) -> pl.Series:
     ids = rows[name]
     if ids.dtype.is_integer():
         return once_each(ids, lambda some: some.cast(pl.String))
     ids = ids.cast(pl.String)
-    if once_each(ids, lambda some: some.str.contains(_PLAIN_ID)).all():
+    if _are_plain(ids):
         return ids
     ids = ids.to_frame().select(identifier(name)).to_series()
     # R writes 100000 as 1e+05, which is exact. Spreadsheets round from 12 digits on.

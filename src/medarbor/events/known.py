@@ -11,10 +11,10 @@ from medarbor.events.frames import looked_up, places_in
 from medarbor.events.schema import IS_FACT, VISIT_KEY
 from medarbor.events.stays import KNOWN_END
 
-_TIME, _KIND = pl.col("time"), pl.col("kind")
+_TIME, _KIND, _TYPE = pl.col("time"), pl.col("kind"), pl.col("code")
 _START = ["time", "timed", "utc_offset"]
 _IS_BILLED = _KIND != "medication"
-_NEEDS_END = pl.col("code").is_in(["inpatient", "emergency"]) | pl.col("end").is_not_null()
+_NEEDS_END = (_TYPE == "inpatient") | (_TYPE == "emergency") | pl.col("end").is_not_null()
 _FIRST_KNOWN = pl.when(_TIME.is_not_null()).then("known").min().over("patient_id")
 _IS_LASTING_FACT = _TIME.is_null() & IS_FACT & (pl.col("code") != "age")
 

@@ -27,7 +27,8 @@ _WEEK, _MONTH, _YEAR = 7 * _DAY, 30 * _DAY, 365 * _DAY
 _IS_PART = (pl.col("part_of") != pl.col("visit_id")).fill_null(False)
 _GAP = _TIME - _END.fill_null(_TIME).shift()
 _IS_NEAR = (_GAP < 3 * _DAY) & (pl.col("patient_id") == pl.col("patient_id").shift())
-_MAY_JOIN = _IS_NEAR | pl.col("part_of").is_not_null() | _ENDING.is_in(["open", "interim"])
+_OF_JOINING = ["is_stay", "patient_id", "time", "end", "part_of", "ending"]
+_MAY_JOIN = _IS_NEAR | pl.col("part_of").is_not_null() | (_ENDING == "open") | (_ENDING == "interim")
 
 KNOWN_END = pl.when(_END > _TIME).then(_END).when(~pl.col("timed")).then(_END)
 """A visit's end. Sources that need one and have none repeat the start, so such an end is unknown."""
@@ -153,12 +154,12 @@ def name_stays(visits: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     """
     alone = pl.when("is_stay").then("visit_id")
     # Most patients' visits are far apart, and are spared the full rules.
-    bills = visits.filter(visits["is_stay"])
-    in_order = sort(bills[["patient_id", "time", "end", "part_of", "ending"]], ["patient_id", "time"])
-    if (patients := in_order.filter(_MAY_JOIN)["patient_id"]).is_empty():
-        return visits.with_columns(stay_id=alone, after=pl.lit(None, TIME))
+    in_order = sort(visits[_OF_JOINING], ["is_stay", "patient_id", "time"])
+    patients = in_order["patient_id"].filter(in_order.select(_MAY_JOIN & pl.col("is_stay")).to_series())
+    if patients.is_empty():
+        return visits.with_columns_seq(stay_id=alone, after=pl.lit(None, TIME))
     is_open = _ENDING.eq_missing("open")
-    bills = bills.filter(pl.col("patient_id").is_in(patients.implode())).select(
+    bills = visits.filter("is_stay", pl.col("patient_id").is_in(patients.implode())).select(
         *VISIT_KEY,
         "timed",
         "known",
