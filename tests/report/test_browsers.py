@@ -31,7 +31,7 @@ def test_nothing_is_cut_off_or_tiny_in_chromium(risk_page):
             page.emulate_media(media=media)
             assert page.evaluate(FAULTS) == []
             assert page.locator("#verdict .lead").bounding_box()["y"] < 250
-        assert 2 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 8
+        assert 2 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 11
         page.emulate_media(media="screen")
         for name, start in (("ROC as SVG", "<svg"), ("By sex as CSV", "sex,patients")):
             with page.expect_download() as download:

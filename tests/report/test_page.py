@@ -199,6 +199,7 @@ def test_a_comparison_by_folds_has_its_table_and_then_its_models_side_by_side(tm
     assert "scored on the run's own test patients" in opening
     assert "Accuracy@20: The share of" in opening
     assert max(map(len, re.findall(r">([^<]*)</text>", page.source))) <= 64 < len(long_name)
+    assert f">{long_name.replace(':', ':<wbr>')}</th>" in page.source
 
 
 def test_a_site_with_many_unseen_answers_is_warned_that_accuracy_leaves_them_out(tmp_path, caplog):

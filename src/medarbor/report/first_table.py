@@ -12,7 +12,7 @@ from medarbor.features.record import DAY
 from medarbor.report import groups
 from medarbor.report.disclosure import HIDDEN, MIN_PATIENTS, OLDEST_SHOWN, Disclosure, roughly
 from medarbor.report.evidence import Evidence
-from medarbor.report.table import ReportTable
+from medarbor.report.table import Cell, ReportTable, with_interval
 from medarbor.report.views import View
 from medarbor.runs.explain.overall import Effect, Overall
 from medarbor.runs.measuring import without_inputs
@@ -44,7 +44,7 @@ def first_table(
         each for each in relied_on.effects if each.level in ("test", "code") and each.system != "VISIT"
     ]
     predictors = [] if evidence.schema.task.asks_at_visits else predictors[:_PREDICTORS]
-    columns: dict[str, dict[str, str]] = {}
+    columns: dict[str, dict[str, Cell]] = {}
     for part in (*_learnt_from(evidence, view, flow), scored):
         columns |= _columns(evidence, part, predictors)
     unit = evidence.schema.task.target_type.unit
@@ -52,6 +52,7 @@ def first_table(
         title for column in sorted(columns.values(), key=len, reverse=True) for title in column
     )
     rows = [[title, *(column.get(title, "") for column in columns.values())] for title in titles]
+    rows = [row for row in rows if set(row[1:]) - {"", HIDDEN}]
     note = (
         f"Shares are of {unit}. Other figures are medians over {unit}, with their quartiles. A hidden "
         f"cell would tell a count of under {MIN_PATIENTS} patients."
@@ -77,7 +78,7 @@ def _learnt_from(evidence: Evidence, view: View, flow: ReportTable) -> Iterator[
             yield Part(name, cohort, examples, outcomes, groupings, disclosure, is_exact)
 
 
-def _columns(evidence: Evidence, part: Part, predictors: Sequence[Effect]) -> dict[str, dict[str, str]]:
+def _columns(evidence: Evidence, part: Part, predictors: Sequence[Effect]) -> dict[str, dict[str, Cell]]:
     """The whole part and, if they may be counted, the questions that the outcome followed and the others."""
     everyone = np.ones(len(part.examples.answers), bool)
     results = _latest_results(part.examples, [predictor.node for predictor in predictors])
@@ -94,7 +95,7 @@ def _columns(evidence: Evidence, part: Part, predictors: Sequence[Effect]) -> di
 
 def _column(
     evidence: Evidence, part: Part, inside: Flags, results: list[tuple[Effect, Floats]], *, by_outcome: bool
-) -> dict[str, str]:
+) -> dict[str, Cell]:
     owners, total = part.examples.owners, int(inside.sum())
 
     def count(number: int) -> str:
@@ -104,13 +105,14 @@ def _column(
         number = int((members & inside).sum())
         return f"{number:,} ({number / total:.0%})" if part.is_exact else f"{number / total:.0%}"
 
-    def add_quartiles(title: str, values: Floats | Ints) -> None:
+    def add_quartiles(title: str, values: Floats | Ints, most_digits: int = 4) -> None:
         known = inside & np.isfinite(values)
         if len(np.unique(owners[known])) >= MIN_PATIENTS and values[known].any():
-            low, middle, high = map(_figure, np.quantile(values[known], [0.25, 0.5, 0.75]))
-            column[title] = f"{middle} ({low}\N{EN DASH}{high})"
+            low, middle, high = np.quantile(values[known], [0.25, 0.5, 0.75])
+            digits = int(np.clip(2 - np.floor(np.log10(max(abs(low), abs(high), 1e-3))), 0, most_digits))
+            column[title] = with_interval(f"{{:,.{digits}f}}", middle, low, high)
 
-    column = {} if by_outcome else {"patients": count(len(part.examples))}
+    column: dict[str, Cell] = {} if by_outcome else {"patients": count(len(part.examples))}
     column[evidence.schema.task.target_type.unit] = count(total)
     if not total:
         return column
@@ -122,7 +124,7 @@ def _column(
             if name != groups.MERGED:
                 column[f"{grouping.title} {name}"] = share(members) if is_shown else HIDDEN
     for title, values in _quantities(evidence, part):
-        add_quartiles(title, values.round())
+        add_quartiles(title, values, most_digits=0)
     for predictor, values in results:
         has = ~np.isnan(values)
         may_count = part.disclosure.release(has.astype(int), by_outcome=by_outcome)
@@ -131,10 +133,6 @@ def _column(
         )
         add_quartiles(", ".join(filter(None, [predictor.name, "latest", predictor.unit])), values)
     return column
-
-
-def _figure(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def _latest_results(examples: Examples, nodes: Sequence[str]) -> Floats:

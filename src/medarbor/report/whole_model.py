@@ -39,12 +39,20 @@ def reliance(found: Overall) -> list[list[Chart | ReportTable]]:
     if shaped := [effect for effect in singles if effect.shape][:_SHAPES]:
         figures.append(_shapes(shaped))
     listed = [effect for effect in found.effects if effect in singles + groups]
-    return [figures, [_table(listed)]] if listed else []
+    return [figures, [_table(listed[:_RANKED])]] if listed else []
+
+
+def _titled(title: str, height: float, above: float = 0.3, **margins: float) -> Figure:
+    """With fixed margins, since fitting them to so many labels takes longer than all the drawing."""
+    figure = Figure((charts.WIDTH, height), layout="none")  # type: ignore[arg-type]
+    figure.suptitle(title, x=0.01, y=1 - 0.05 / height, ha="left", size=10, weight="bold")
+    figure.subplots_adjust(top=1 - above / height, bottom=0.45 / height, right=0.98, **margins)
+    return figure
 
 
 def _ranking(title: str, effects: Sequence[Effect]) -> Chart:
-    axes = charts.panel("", 0.9 + 0.22 * len(effects), xlabel="importance, in points")
-    axes.figure.suptitle(title, x=0.01, ha="left", size=10, weight="bold")
+    figure = _titled(title, 0.8 + 0.22 * len(effects), left=0.47)
+    axes = figure.add_subplot(xlabel="importance, in points")
     bars = axes.barh(
         range(len(effects)),
         [effect.importance for effect in effects],
@@ -52,7 +60,7 @@ def _ranking(title: str, effects: Sequence[Effect]) -> Chart:
             _COLOURS.get(effect.direction.removeprefix("higher ").split()[0], _OTHER_COLOUR)
             for effect in effects
         ],
-        tick_label=[charts.shortened(effect.name, 28) for effect in effects],
+        tick_label=[charts.shortened(effect.name, 26) for effect in effects],
     )
     axes.bar_label(bars, [effect.direction for effect in effects], padding=3, size=7.5, color="#55616a")
     axes.set(
@@ -66,8 +74,7 @@ def _ranking(title: str, effects: Sequence[Effect]) -> Chart:
 
 def _shapes(effects: Sequence[Effect]) -> Chart:
     rows, title = math.ceil(len(effects) / 2), "The shape of each effect"
-    figure = Figure((charts.WIDTH, 0.3 + 1.25 * rows))
-    figure.suptitle(title, x=0.01, ha="left", size=10, weight="bold")
+    figure = _titled(title, 0.3 + 1.4 * rows, left=0.15, above=0.65, wspace=0.35, hspace=1.1)
     for place, effect in enumerate(effects, 1):
         axes = figure.add_subplot(rows, 2, place, ylabel="points" * (place % 2))
         is_age = effect.unit == "years"
@@ -77,8 +84,8 @@ def _shapes(effects: Sequence[Effect]) -> Chart:
         axes.axhline(0, **charts.GUIDE)
         axes.plot(list(shape), list(shape.values()), marker="o", color=_OTHER_COLOUR)
         axes.set_xlabel(effect.unit or "", size=8, labelpad=1)
-        name = charts.shortened(effect.name, 28)
-        label = f"\nfor {charts.shortened(effect.label, 24)}" if effect.label else ""
+        name = charts.shortened(effect.name, 24)
+        label = f"\nfor {charts.shortened(effect.label, 20)}" if effect.label else ""
         axes.set_title(name + label, size=8, weight="normal")
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.yaxis.set_major_locator(MaxNLocator(3))

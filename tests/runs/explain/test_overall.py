@@ -162,7 +162,7 @@ def test_the_report_draws_it_warns_of_a_leak_and_prints_a_card(tmp_path):
     for title, label in (("scored, with the outcome", 1), ("scored, without", 0)):
         own, place = results.filter(label=label)["value"], first[""].index(title)
         assert first["Creatinine, measured"][place] == f"{len(own)} (100%)"
-        assert first["Creatinine, latest, mg/dL"][place].startswith(f"{own.median():.3g} (")
+        assert first["Creatinine, latest, mg/dL"][place].startswith(f"{own.median():.2f} ")
     run.save(tmp_path / "run")
     table = pl.read_csv(tmp_path / "run/coefficients.csv")
     header, *rows = page.tables["Coefficients"]

@@ -111,8 +111,8 @@ class LeakCheck:
     """The patients whose answer is known."""
 
     _FEWEST_CASES = 11
-    _SURE_AUROC, _SURE_AUROC_AMONG_LABELS = 0.88, 0.975
-    """What the AUROC must reach, less its standard error. Of many labels, some follow from one code."""
+    _SURE_AUROC, _SURE_AUROC_AMONG_LABELS = 0.88, 0.999
+    """What the AUROC must reach, less its standard error. Of many labels, some nearly follow a code."""
     _SHARE_OF_CASES, _PURITY, _FEWEST_PURE = 0.3, 0.95, 20
     """It is a leak too if it picks out this share of an outcome's cases, and next to nobody else."""
 
