@@ -94,9 +94,8 @@ def recalibrate(source: TrainedModel, data: NewData, reading: ReadOptions, seed:
     calibrators = {name: fit_calibrator(model, train, validation) for name, model in models.items()}
     fitted = Fitted(models, calibrators, source.manifest.provenance.epochs, parts, [])
     trained = record_origin(local, source.name, fitted, seed, time.process_time() - started, source)
-    origin = trained.manifest.provenance.model_copy(
-        update={"positions": source.manifest.provenance.positions}
-    )
+    of_the_weights = {name: getattr(source.manifest.provenance, name) for name in ("positions", "samples")}
+    origin = trained.manifest.provenance.model_copy(update=of_the_weights)
     manifest = trained.manifest.model_copy(update={"adjustments": adjustments, "provenance": origin})
     return replace(trained, manifest=manifest)
 

@@ -38,6 +38,21 @@ def test_a_sample_holds_every_patient_and_the_log_and_the_run_say_so(name, tmp_p
     assert figures.filter(model=name, metric="auroc")["value"].item() > 0.85
 
 
+def test_trees_that_get_their_table_in_pieces_are_those_of_the_whole_table(monkeypatch):
+    events, labels = ward()
+    days = (pl.int_range(pl.len()) * 7 % 20 + 1) * (2 - pl.col("label"))
+    times = labels.select("patient_id", "time", duration=days, event="label")
+
+    def risks():
+        return log_odds(train_small("boosted", events, times, within="10d,20d"), events, labels)
+
+    whole = risks()
+    monkeypatch.setattr("medarbor.models.heads.trees._WHOLE_TABLE", 0)
+    monkeypatch.setattr("medarbor.models.heads.trees._ROWS_AT_ONCE", 51)
+    assert whole.std() > 0.5
+    assert_allclose(risks(), whole, atol=1e-6)
+
+
 @pytest.mark.parametrize("name", ["retain", "charlson"])
 def test_a_batch_in_parts_gives_the_same_weights_and_scores(name, monkeypatch):
     events, labels = ward(40)
