@@ -103,6 +103,7 @@ def _rates(evidence: Evidence) -> ReportTable:
         for r in rates[:most]
     ]
     note = f"Rates are shares of all the patients' {schema.task.target_type.unit}, whether scored or not."
+    note += " The table of each class counts only those scored."
     header = ["code", "name", "in training", "change here, in points"]
     return ReportTable("The labels whose rate moved most", header, rows, note * bool(rows), words=2)
 
