@@ -278,3 +278,18 @@ def test_each_span_has_its_risk_and_the_curve_passes_through_them(client, tmp_pa
     assert "1y" in refusal(
         client.post("/predict", json=ADMITTED | {"predictor": "spans", "within": "2y"}), 422
     )
+
+
+def test_each_spans_base_rate_is_the_incidence_in_training(client):
+    study = WHOLE["spans"][2]
+    training = medarbor.split(whole_record(), task="outcome", **study).filter(split="train")
+    labels = medarbor.labels(whole_record(), **study).join(training, on="patient_id", how="semi")
+    at_risk, free, incidence, expected = len(labels), 1.0, 0.0, {}
+    for days, event in (
+        labels.sort("duration", "event", descending=[False, True]).select("duration", "event").rows()
+    ):
+        incidence += free * (event == 1) / at_risk
+        free, at_risk = free * (1 - (event > 0) / at_risk), at_risk - 1
+        expected |= {"1y": incidence} | ({"30d": incidence} if days <= 30 else {})
+    found = {row["within"]: row["base_rate"] for row in ask(client, "spans", ADMITTED)["predictions"]}
+    assert found == pytest.approx(expected, abs=0.02)

@@ -301,6 +301,8 @@ class Record(PatientRows):
 
 def _mark_copies(rows: pl.DataFrame) -> pl.DataFrame:
     """A chart often repeats the laboratory's result under a code of its own. The first known counts."""
-    result = rows["owner", "time", "test_node", "test_value"].hash_rows()
-    is_copy = ~pl.lit(result).is_first_distinct() & (pl.col("test_node") != pl.col("node"))
+    firsts, places = distinct(rows["owner", "time", "test_node", "test_value"])
+    is_copy = (pl.col("node") != rows["node"].gather(firsts).gather(places)) & (
+        pl.col("test_node") != pl.col("node")
+    )
     return rows.with_columns(test_node=pl.when(is_copy).then(_COPY).otherwise("test_node").cast(pl.Int32))

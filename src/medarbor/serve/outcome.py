@@ -5,7 +5,6 @@ import numpy as np
 from medarbor.features.batch import Batch
 from medarbor.runs.trained import TrainedModel
 from medarbor.serve.messages import Json
-from medarbor.targets.metrics.calibrator import Calibrator
 from medarbor.tasks.schema import Schema
 
 _POINTS = 60
@@ -14,11 +13,10 @@ _POINTS = 60
 class Outcome:
     def __init__(self, trained: TrainedModel, schema: Schema, batch: Batch) -> None:
         self._trained, self._schema, self._batch = trained, schema, batch
-        # The first baseline gives everyone training's rate, unless validation's calibration moves it.
+        # The first baseline gives everyone one score. Its calibration tells how the risk grows with time.
         baseline = schema.task.target_type.baselines[0]
         self._base_scores = trained.models[baseline].score(batch)
-        curve = trained.manifest.calibrators[baseline].curve
-        self._base = Calibrator(period_shifts=(0.0,) * schema.periods, curve=curve)
+        self._base = trained.manifest.calibrators[baseline]
 
     def named(self, rows: list[Json]) -> list[Json]:
         """What makes each span's bare risk a prediction like any other."""
@@ -48,4 +46,8 @@ class Outcome:
         ]
 
     def _base_rate(self, days: float | None) -> float:
-        return float(self._base.risks(self._base_scores, days)[0, 0])
+        """The cumulative incidence in training. Earlier releases left out the censored, so a share served."""
+        schema = self._trained.model.schema
+        [by_longest_span] = self._trained.manifest.incidences or schema.labels.counts / schema.visits
+        by_then, in_all = (self._base.risks(self._base_scores, each)[0, 0] for each in (days, None))
+        return float(by_longest_span * by_then / in_all)
