@@ -1,5 +1,6 @@
 """The command line: each command parses, calls its verb in `api`, and prints the result."""
 
+import gc
 import io
 import logging
 import os
@@ -85,6 +86,7 @@ class _Notes(logging.Handler):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    gc.set_threshold(100_000)  # at Python's 700, a second goes to searching PyTorch's modules for garbage
     if Path("/sys/kernel/mm/transparent_hugepage").is_dir():
         # With small pages, a model of many codes spends a third of its time on page faults.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
