@@ -189,7 +189,7 @@ class _Terms:
             return shape | {"term": term, "unit": unit, "statistic": statistic}
         statistic = "log days since" if statistic == "days since" else statistic
         code, hours = self.variables.nodes[node], round(days * 24) if np.isfinite(days) else None
-        is_any = statistic == "count" and shape.get("high") == 1
+        is_any = statistic == "count" and bool(shape.get("high") == 1)
         words = "any recorded" if is_any else _WORDS.get(statistic, statistic)
         row = shape | {
             "term": f"{self.titles[code]}, {words}{_window(hours)}{' (1 or 0)' * is_any}",
