@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The version that the tests run on. Override it to get another build, such as TORCH="torch --index-url ...".
 TORCH ?= torch==2.13.0
+INSTALL ?= $(BIN)/pip install
 
 .PHONY: install demo test test-oldest lint bench
 
@@ -10,7 +11,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet $(TORCH)
-	$(BIN)/pip install --quiet --editable ".[serve,databases,cluster,molecules,dev]"
+	$(INSTALL) --quiet --editable ".[serve,databases,cluster,molecules,dev]"
 	touch $@
 
 demo: install

@@ -23,6 +23,10 @@ sys.addaudithook(refuse)
 sys.modules.update(dict.fromkeys(["fastapi", "jwt", "uvicorn"]))  # the extra is absent
 import medarbor.cli
 assert "unpacked" in medarbor.__file__
+from medarbor.api.demonstration import SETTINGS
+for settings in SETTINGS.values():
+    settings.update({name: 1 for name in settings if name.endswith(("epochs", "steps"))})
+    settings.update({"min_steps": 0} if settings else {})
 medarbor.cli.main(["demo", "--patients", "100"])
 """
 

@@ -4,7 +4,6 @@ import gzip
 import hashlib
 import json
 import os
-import subprocess
 import sys
 
 import polars as pl
@@ -17,26 +16,12 @@ from medarbor.readers.fhir.files import MAX_DOCUMENT
 from medarbor.runs.storage import MAX_MANIFEST_BYTES, MAX_TABLE_ROWS
 from medarbor.terminology.graph import MAX_ANCESTORS
 from tests.robustness import samples
+from tests.robustness.capped import run
 from tests.support import trained
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")
 
 HEADER, ROW = "patient_id,visit_id,time,kind,system,code\n", "1,1,2020-01-01,diagnosis,X,0\n"
-CAPPED = """
-import resource
-resource.setrlimit(resource.RLIMIT_DATA, (2 << 30,) * 2)
-resource.setrlimit(resource.RLIMIT_CPU, (60,) * 2)
-from medarbor.cli import main
-main()
-"""
-
-
-def run(*arguments):
-    """The exit code and the last line of standard error."""
-    command = [sys.executable, "-c", CAPPED, *map(str, arguments)]
-    environment = os.environ | {"POLARS_MAX_THREADS": "2"}
-    done = subprocess.run(command, capture_output=True, text=True, env=environment)
-    return done.returncode, done.stderr.strip().rpartition("\n")[2]
 
 
 def assert_refused(message, *arguments):

@@ -35,21 +35,34 @@ def address():
 
 
 @contextmanager
-def opened(browser, address, width=1280):
+def opened(page, address):
     """It fails on a script's error, on a breach of the content policy, and on a request to elsewhere."""
     faults = []
-    with browser.new_page(viewport={"width": width, "height": 800}) as page:
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
-        page.on("request", lambda request: request.url.startswith(address) or faults.append(request.url))
-        page.goto(address)
-        yield page
+    watchers = {
+        "pageerror": lambda error: faults.append(error),
+        "console": lambda line: "Content Security" in line.text and faults.append(line.text),
+        "request": lambda request: request.url.startswith(address) or faults.append(request.url),
+    }
+    for event, watcher in watchers.items():
+        page.on(event, watcher)
+    page.goto(address)
+    yield page
+    for event, watcher in watchers.items():
+        page.remove_listener(event, watcher)
+    page.unroute_all(behavior="ignoreErrors")
     assert faults == []
 
 
+@pytest.fixture(scope="module")
+def tab(browser):
+    """The page keeps nothing from one load to the next, and a new tab takes a second."""
+    with browser.new_page(viewport={"width": 1280, "height": 800}) as tab:
+        yield tab
+
+
 @pytest.fixture
-def page(browser, address):
-    with opened(browser, address) as page:
+def page(tab, address):
+    with opened(tab, address) as page:
         settle(page)
         yield page
 
@@ -437,7 +450,8 @@ def test_undo_keeps_the_keyboards_focus(page):
 
 def test_on_a_phone_with_a_token_and_markup_for_a_code(browser):
     app = app_of("outcome", access=Access(token=TOKEN))
-    with listening(app) as address, opened(browser, address, width=360) as page:
+    phone = browser.new_page(viewport={"width": 360, "height": 800})
+    with phone, listening(app) as address, opened(phone, address) as page:
         page.get_by_label("Token").fill("not-the-token")
         page.keyboard.press("Enter")
         expect(page.get_by_role("alert")).to_contain_text("not valid")
