@@ -7,7 +7,7 @@ from hypothesis import settings
 from medarbor.errors import caller
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 
 

@@ -31,6 +31,7 @@ from medarbor.training.training_set import TrainingSet
 
 SYSTEMS = {"diagnosis": "ICD9CM", "procedure": "ICD9PROC", "medication": "ATC"}
 RULES = ("frequency", "repeat")
+_COHORTS = {}
 
 
 def code_tasks(name):
@@ -55,9 +56,11 @@ def training_set_of(data, task, **options):
 
 def cohort_of(events, task="diagnosis"):
     """The patients of an event table, with a question at each visit."""
-    return task_of(task).build_cohort(
-        read_events(events, ReadOptions(short_codes=True)), QuestionOptions(), "train"
-    )[0]
+    key = task, tuple(events.columns), tuple(events.rows())
+    if key not in _COHORTS:  # many tests ask for the same few
+        read = read_events(events, ReadOptions(short_codes=True))
+        _COHORTS[key] = task_of(task).build_cohort(read, QuestionOptions(), "train").cohort
+    return _COHORTS[key]
 
 
 def new_data(predictor, data):

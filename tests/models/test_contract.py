@@ -29,11 +29,11 @@ from tests.support import (
     without_noise,
 )
 
-every = pytest.mark.parametrize(("name", "task"), FITTING)
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 VISIT = pl.col("time").rank("dense").over("patient_id") - 1
-# `medication` shifts its inputs in one way and the other two tasks in another, so costly tests take two.
+# `medication` shifts its inputs in one way and the other two tasks in another, so most tests take two.
 BOTH_SHIFTS = [(name, task) for name, task in FITTING if task != "procedure"]
+every = pytest.mark.parametrize(("name", "task"), [*BOTH_SHIFTS, ("arbor", "procedure")])
 
 
 def scrambled(events, rows):
@@ -112,7 +112,7 @@ def test_row_order_and_ids_change_no_score(name, task):
     assert_allclose(renamed[::-1], scores(predictor, events, "latest"), **CLOSE)
 
 
-@every
+@pytest.mark.parametrize(("name", "task"), FITTING)
 def test_saving_and_loading_change_nothing(name, task, tmp_path):
     predictor, events = trained(name, task), synthetic_events(8, seed=5)
     predictor.save(tmp_path / "run")

@@ -16,6 +16,7 @@ from medarbor.events.schema import TIME
 
 INSTANT = timedelta(microseconds=1)
 REST_OF_DAY = timedelta(days=1) - INSTANT
+YEAR = timedelta(days=365.25)
 
 
 def minutes(offset: pl.Expr | str) -> pl.Expr:

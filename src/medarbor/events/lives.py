@@ -6,7 +6,7 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 
-from medarbor.events.days import DAY, END_DAY, END_TIMED, LATEST, end_of_day
+from medarbor.events.days import DAY, END_DAY, END_TIMED, LATEST, YEAR, end_of_day
 from medarbor.events.frames import looked_up
 from medarbor.events.ledger import Ledger
 from medarbor.events.numbered import Numbered
@@ -19,7 +19,6 @@ _TIME, _KNOWN, _BORN = pl.col("time"), pl.col("known"), pl.col("born")
 _IS_BIRTH = pl.col("kind").eq("birth")
 _IS_DEATH = pl.col("kind").eq("death")
 _IS_PERIOD = pl.col("kind").eq("enrolment")
-_YEAR = timedelta(days=365.25)
 _NO_TIME = "a birth, death or enrolment with no time"
 _COLUMNS = ["patient_id", "kind", "time", "timed", "utc_offset", "known"]
 
@@ -91,7 +90,7 @@ def doubtful_patients(rows: Numbered, marks: pl.DataFrame, ledger: Ledger) -> li
         births = pl.DataFrame([marks[name].filter(is_birth) for name in ("patient_id", "time")])
         born = rows.each("patient_id", lambda ids: looked_up(ids.to_frame(), births, "time"))
         ages = (rows.rows["time"] - born).to_numpy()
-        if (is_odd := (ages < np.timedelta64(0)) | (ages > np.timedelta64((OLDEST - 1) * _YEAR))).any():
+        if (is_odd := (ages < np.timedelta64(0)) | (ages > np.timedelta64((OLDEST - 1) * YEAR))).any():
             patients.append(rows.frame(["patient_id"]).to_series().filter(is_odd).unique())
     if (marks["kind"] == "death").any():
         deaths = marks.filter(_IS_DEATH, pl.col("code").is_null()).select("patient_id", died=DAY)
@@ -128,7 +127,7 @@ def with_possible_births(rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     firsts = records.group_by("patient_id").agg(
         first_day=DAY.min(), first_known=_KNOWN.min(), born=_BORN.first()
     )
-    firsts = firsts.with_columns(age=(pl.col("first_day") - _BORN.dt.date()) / _YEAR)
+    firsts = firsts.with_columns(age=(pl.col("first_day") - _BORN.dt.date()) / YEAR)
     # Two days allow for the clocks of a birth and a first record to differ.
     wrong = (
         firsts.filter(~pl.col("age").is_between(-2 / 365, OLDEST)).drop("born").collect(engine="in-memory")

@@ -7,12 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from medarbor.features.ragged import Flags, Floats, Ints, Ragged, offsets_of, spans
-from medarbor.features.record import BIRTH, DAY, UNIT, Record
+from medarbor.features.record import BIRTH, DAY, UNIT, YEAR, Record
 from medarbor.features.timeline import Timeline
 from medarbor.features.visit_sequences import VisitSequences
 
 AGE, BORN, FEMALE, MALE = "PATIENT:age", "PATIENT:birth", "PATIENT:sex=F", "PATIENT:sex=M"
-_YEAR = 365.25 * DAY
 _BY_QUESTION = ("places", "times", "seen", "age", "female", "days_since_index_event")
 
 
@@ -137,7 +136,7 @@ def _seen_age_and_sex(
 
     births, ages = record["kind"] == BIRTH, flags[AGE].take(record["node"]) & ~np.isnan(record["value"])
     born = latest(births, record["time"][births].astype(float))
-    born_by_age = latest(ages, record["time"][ages] - record["value"][ages].astype(float) * _YEAR)
+    born_by_age = latest(ages, record["time"][ages] - record["value"][ages].astype(float) * YEAR)
     sexes = (flags[FEMALE] | flags[MALE]).take(record["node"])
     female = latest(sexes, flags[FEMALE][record["node"][sexes]].astype(float))
-    return seen, (times - np.where(np.isnan(born), born_by_age, born)) / _YEAR, female
+    return seen, (times - np.where(np.isnan(born), born_by_age, born)) / YEAR, female

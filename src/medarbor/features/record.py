@@ -21,6 +21,7 @@ ROW_KINDS = (*KINDS, "observation", "visit", "discharge", "birth")
 OBSERVATION, VISIT, DISCHARGE, BIRTH = range(len(KINDS), len(ROW_KINDS))
 DAY = 86_400_000_000
 """Times are microseconds since 1970."""
+YEAR = 365.25 * DAY
 UNIT = UNIT_MARK
 """Stands between an observation's code and its unit. Of an unknown test, each unit makes a variable."""
 NO_TIME = np.iinfo(np.int64).min

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
+from medarbor.features.free_text import MIN_PATIENTS as MIN_PATIENTS
 from medarbor.features.ragged import Flags, Ints
 
-MIN_PATIENTS = 11
 OLDEST_SHOWN = 90
 TOO_FEW = "too few"
 HIDDEN = "hidden"

@@ -1,12 +1,13 @@
 """A request's patient as rows of an event table, cleaned as those of any file are."""
 
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, datetime, time
 
 import polars as pl
 
 from medarbor.errors import MedarborError
 from medarbor.events.clean import clean
+from medarbor.events.days import YEAR
 from medarbor.events.labs.mapping import LabMap
 from medarbor.events.options import ReadOptions
 from medarbor.events.raw import Raw
@@ -18,8 +19,6 @@ from medarbor.serve import messages
 from medarbor.serve.messages import Json, Place, check_size
 from medarbor.serve.wording import for_caller
 from medarbor.terminology.drugs.drug_map import DrugMap
-
-_YEAR = timedelta(days=365.25)
 
 
 def clean_request(
@@ -91,7 +90,7 @@ def _first_age(patient: messages.Patient, age: float) -> Json:
     except (ValueError, OverflowError):  # an event, and no date
         asked = datetime.max
     stated = max((start for start in starts if _utc(start) <= asked), key=_utc, default=first)
-    younger = age - (_utc(stated) - _utc(first)) / _YEAR
+    younger = age - (_utc(stated) - _utc(first)) / YEAR
     return {"time": first, "value": younger} if younger >= 0 else {"time": stated, "value": age}
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from medarbor.features.batch import AGE
 from medarbor.features.ragged import Flags, Floats, Ints, Ragged, offsets_of
-from medarbor.features.record import DAY
+from medarbor.features.record import YEAR
 from medarbor.runs.explain.removal import Change, Explainer, input_of
 from medarbor.terminology import build_ontology
 
@@ -79,7 +79,7 @@ class Inputs:
         """A copy in which every result of the input is this value. An age moves the birth."""
         record = self.explainer.cohort.record
         if each.node == AGE:
-            older = int((value - self.ages[patient]) * 365.25 * DAY)
+            older = int((value - self.ages[patient]) * YEAR)
             return Change(patient, rows, "time", record["time"][rows] - older)
         return Change(patient, rows, "value", np.where(np.isnan(record["value"][rows]), np.nan, value))
 

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from medarbor.events.days import INSTANT, REST_OF_DAY
+from medarbor.events.days import INSTANT, REST_OF_DAY, YEAR
 from medarbor.events.schema import TIME, UNDATED, VISIT_KEY
 from medarbor.events.table import Events
 from medarbor.features.cohort import Cohort
@@ -228,10 +228,10 @@ def _ages(asked: pl.DataFrame, record: _Record) -> pl.Series:
     births = record.rows.filter(kind="birth").select(PATIENT, born="time")
     ages = record.rows.filter(node="PATIENT:age").select(PATIENT, "value", "known", taken="time")
     rows = nearest(asked, ages, "known").join(births, on=PATIENT, how="left", maintain_order="left")
-    born, year = pl.col("born"), timedelta(days=365.25)
+    born = pl.col("born")
     birthdays = _TIME.dt.year() - born.dt.year() - (_TIME.dt.to_string("%m%d") < born.dt.to_string("%m%d"))
-    by_birth = ((_TIME - born) / year).clip(birthdays, birthdays + 0.9999)
-    return rows.select(pl.coalesce(by_birth, pl.col("value") + (_TIME - pl.col("taken")) / year)).to_series()
+    by_birth = ((_TIME - born) / YEAR).clip(birthdays, birthdays + 0.9999)
+    return rows.select(pl.coalesce(by_birth, pl.col("value") + (_TIME - pl.col("taken")) / YEAR)).to_series()
 
 
 def _outcomes(asked: pl.DataFrame, study: Study, record: _Record) -> pl.DataFrame:
