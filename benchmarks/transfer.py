@@ -1,4 +1,4 @@
-"""Learning curves for `--init` and `recalibrate`, as docs/another-site.md gives them.
+"""Learning curves for `--init` and `recalibrate`.
 
 python -m benchmarks.transfer site|shuffled FOLDER [--seeds 3]
 
