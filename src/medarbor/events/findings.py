@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from medarbor.events.frames import distinct, only, with_series
+from medarbor.events.frames import FEW_ROWS, detached, distinct, only, with_series
 
 _WAITING_ROWS = 200_000
 
@@ -38,7 +38,8 @@ class Tally:
     _parts: list[pl.DataFrame] = field(default_factory=list)
 
     def count(self, rows: pl.DataFrame) -> None:
-        self._parts.append(self._counted(rows))
+        counted = self._counted(rows)
+        self._parts.append(detached(counted) if rows.height >= FEW_ROWS else counted)
 
     def add(self, other: "Tally") -> None:
         self._parts += other._parts

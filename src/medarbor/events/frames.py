@@ -52,6 +52,11 @@ def with_constant(rows: pl.DataFrame, name: str, text: str) -> pl.DataFrame:
     return with_series(rows, pl.Series(name, [text]).new_from_index(0, rows.height))
 
 
+def detached(rows: pl.DataFrame) -> pl.DataFrame:
+    """With a copy of their text. Any cell that is kept from DuckDB or a database keeps its whole batch."""
+    return rows.with_columns_seq(pl.col(pl.String) + "")
+
+
 def split_by(rows: pl.DataFrame, name: str) -> dict[str, pl.DataFrame]:
     """The rows for each value of a column that has few values, and no nulls."""
     if rows.height < FEW_ROWS:

@@ -12,7 +12,16 @@ import polars as pl
 from medarbor.events import observations, times
 from medarbor.events.codes import WrittenCode, keyed_codes
 from medarbor.events.findings import Findings, Tally
-from medarbor.events.frames import FEW_ROWS, distinct, filled, once_each, only, split_by, with_series
+from medarbor.events.frames import (
+    FEW_ROWS,
+    detached,
+    distinct,
+    filled,
+    once_each,
+    only,
+    split_by,
+    with_series,
+)
 from medarbor.events.ledger import Ledger, counts_of
 from medarbor.events.options import ReadOptions
 from medarbor.events.raw import Raw, as_flag, as_whole_number, by_distinct, cell, identifier, refuse, text_of
@@ -276,18 +285,18 @@ def _as_offset(text: str | None) -> int | None:
     return minutes if minutes is not None and abs(minutes) <= 24 * 60 else None
 
 
-def _are_plain(ids: pl.Series) -> bool:
-    if len(ids) < FEW_ROWS:
-        return all(re.fullmatch(_PLAIN_ID, id) for id in set(ids.to_list()) - {None})
-    return ids[distinct(ids.to_frame()).firsts].str.contains(_PLAIN_ID).all()
-
-
 def _ids(rows: pl.DataFrame, name: str) -> pl.Series:
     ids = rows[name]
     if ids.dtype.is_integer():
         return once_each(ids, lambda some: some.cast(pl.String))
     ids = ids.cast(pl.String)
-    if _are_plain(ids):
+    if len(ids) < FEW_ROWS:
+        are_plain = all(re.fullmatch(_PLAIN_ID, id) for id in set(ids.to_list()) - {None})
+    else:
+        firsts, places = distinct(ids.to_frame())
+        each = detached(ids[firsts].to_frame()).to_series()
+        ids, are_plain = each[places], each.str.contains(_PLAIN_ID).all()
+    if are_plain:
         return ids
     ids = ids.to_frame().select(identifier(name)).to_series()
     # R writes 100000 as 1e+05, which is exact. Spreadsheets round from 12 digits on.

@@ -14,7 +14,6 @@ from medarbor.events.frames import (
     only,
     ranks,
     repeated,
-    sort,
     with_each_match,
     with_series,
     without,
@@ -153,7 +152,7 @@ def _without_repeats(
         order = [name for name in _FIRST_OF_REPEATS if name in rows]
         twins = only(rows, {*same, *order})[places]
         twins = twins.hstack([pl.Series("index", places), distinct(twins[same]).places.alias("group")])
-        twins = sort(twins, ["group", *order])
+        twins = twins.sort("group", *order, nulls_last=True)
         if best_position and "position" in twins:
             best = twins.select(pl.col("position").min().over("group")).to_series()
             rows = rows.with_columns(rows["position"].scatter(twins["index"], best))

@@ -16,7 +16,7 @@ from medarbor.errors import MedarborError
 from medarbor.events import dates
 from medarbor.events.days import REST_OF_DAY, minutes
 from medarbor.events.findings import Findings
-from medarbor.events.frames import with_series, without
+from medarbor.events.frames import detached, with_series, without
 from medarbor.events.ledger import Ledger
 from medarbor.events.options import DateOrder
 from medarbor.events.schema import PATIENT, TIME
@@ -67,7 +67,8 @@ class TimeReader(Findings):
                 text = pl.select(pl.when(local.is_null()).then(_as_text(written))).to_series()
                 columns.append(text.alias(f"{name}_text"))
                 unread = rows.select("source", ORIGIN, ROW, time=text, column=pl.lit(name)).drop_nulls("time")
-                self._unread.append(unread.unique(["source", "time"], keep="first", maintain_order=True))
+                unread = unread.unique(["source", "time"], keep="first", maintain_order=True)
+                self._unread.append(detached(unread))
         return with_series(rows, *columns)
 
     def _observe(

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
+from medarbor.events.frames import detached
 from medarbor.events.raw import Raw, cell, identifier
 from medarbor.io.batch import RowBatch
 from medarbor.io.tables import Table
@@ -65,7 +66,7 @@ def with_vessels(batches: Iterable[RowBatch]) -> Iterator[RowBatch]:
     held = []
     for batch in batches:
         gases = batch.rows.select(is_gas.fill_null(False)).to_series()
-        held.append(RowBatch(batch.origin, batch.rows.filter(gases)).located())
+        held.append(RowBatch(batch.origin, detached(batch.rows.filter(gases))).located())
         yield RowBatch(batch.origin, batch.rows.filter(~gases))
     if not any(rows.height for rows in held):
         return
