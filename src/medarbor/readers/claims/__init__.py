@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from medarbor.errors import MedarborError, option
+from medarbor.events.frames import detached
 from medarbor.events.options import ReadOptions, only_whole
 from medarbor.events.raw import Raw, cell, identifier
 from medarbor.events.visit_words import visit_type
@@ -182,7 +183,7 @@ class _ClaimsTable:
             batch = self._with_visits(batch)
             spans = batch.rows.filter(pl.col("skip").is_null()).drop_nulls("visit_id")
             visit = ["patient_id", "visit_id", "time", "end", "code", "ending", "admitted", "split", ROW]
-            visits.append(RowBatch(batch.origin, spans.select(visit)))
+            visits.append(RowBatch(batch.origin, detached(spans.select(visit))))
         if self._coded:
             cells = codes.one_row_a_code(batch.rows, self._coded)
             if cells["guessed"].any():

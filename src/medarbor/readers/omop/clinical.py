@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from medarbor.events.frames import detached
 from medarbor.events.raw import cell, identifier
 from medarbor.events.spelling import KIND_OF
 from medarbor.io.batch import RowBatch
@@ -186,8 +187,8 @@ def _diagnoses(batches: Iterator[RowBatch]) -> Iterator[RowBatch]:
     admitting, visits_with_primary = [], [pl.Series(dtype=pl.String)]
     for origin, rows in batches:
         rows = rows.with_columns(on_admission=pl.when(status.is_in(_ON_ADMISSION)).then(True))
-        visits_with_primary.append(rows.filter(is_primary).select(visit).to_series())
-        admitting.append(RowBatch(origin, rows.filter(is_admitting)))
+        visits_with_primary.append(detached(rows.filter(is_primary).select(visit)).to_series())
+        admitting.append(RowBatch(origin, detached(rows.filter(is_admitting))))
         yield RowBatch(origin, rows.filter(~is_admitting)).with_columns(
             position=pl.when(is_primary).then(first)
         )
