@@ -111,7 +111,7 @@ def places_among(known: NDArray[np.uint64], hashes: NDArray[np.uint64]) -> NDArr
     np.minimum.at(guesses, slots, np.arange(count, dtype=np.uint32))
     places = guesses.take((hashes >> (64 - bits)).view(np.int64))
     padded = np.append(known, np.uint64(0))
-    if len(wrong := np.flatnonzero(padded.take(places) != hashes)):
+    if len(wrong := np.flatnonzero((padded.take(places) != hashes) & (places < count))):
         others = np.flatnonzero(known[guesses[slots]] != known)
         others = others[np.argsort(known[others], kind="stable")]
         found = np.append(others, count)[np.searchsorted(known[others], hashes[wrong])]

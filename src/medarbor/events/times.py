@@ -16,7 +16,7 @@ from medarbor.errors import MedarborError
 from medarbor.events import dates
 from medarbor.events.days import REST_OF_DAY, minutes
 from medarbor.events.findings import Findings
-from medarbor.events.frames import detached, with_series, without
+from medarbor.events.frames import detached, once_each, with_series, without
 from medarbor.events.ledger import Ledger
 from medarbor.events.options import DateOrder
 from medarbor.events.schema import PATIENT, TIME
@@ -82,7 +82,8 @@ class TimeReader(Findings):
         is_midnight = days == moments
         if is_midnight.any() and (is_written := is_midnight & timed.to_numpy().astype(bool)).any():
             self._with_midnights |= columns_with(is_written)
-            is_written[is_written] = local.filter(is_written).dt.ordinal_day().to_numpy() != 1
+            days_of_year = once_each(local.filter(is_written), lambda some: some.dt.ordinal_day())
+            is_written[is_written] = days_of_year.to_numpy() != 1
             self._with_other_days |= columns_with(is_written)
         self._with_other_clocks |= columns_with(days < moments)
         if offset is not None:

@@ -52,10 +52,15 @@ def read_name(name: str) -> tuple[Reading, list[Reading]]:
     return main, [_read(aside) for aside in _ASIDE.findall(text)]
 
 
-def kinds_of_word(text: Sequence[str], kinds: tuple[str, ...]) -> set[str]:
+def kinds_of_word(text: Sequence[str], kinds: tuple[str, ...]) -> frozenset[str]:
     """Which of these kinds of word the text holds. A longer phrase hides the words inside it."""
+    return _kinds_in(tuple(text), kinds)
+
+
+@lru_cache(maxsize=1 << 15)
+def _kinds_in(text: Phrase, kinds: tuple[str, ...]) -> frozenset[str]:
     known = _kinds(kinds)
-    return {kind for found in phrases(text, known) for kind in known.get(found, ())}
+    return frozenset(kind for found in phrases(text, known) for kind in known.get(found, ()))
 
 
 def phrases(text: Sequence[str], known: Container[Phrase]) -> Iterator[Phrase]:
