@@ -150,6 +150,7 @@ def test_a_real_server_limits_bodies_and_logs_no_patient_data(caplog, monkeypatc
         raise KeyError(question.cohort.nodes)
 
     app, padded = app_of(), json.dumps(PATIENT).encode().ljust(1 << 20)
+    caplog.clear()  # of what training the predictor said
     with caplog.at_level(logging.INFO), listening(app) as address:
         with httpx.Client(base_url=address, headers=JSON, trust_env=False, timeout=60) as client:
             assert client.post("/predict", content=iter([padded])).status_code == 200
