@@ -13,14 +13,14 @@ from tests.training.test_loop import setup
 
 @pytest.fixture
 def clock(monkeypatch):
-    clock, backward = SimpleNamespace(now=0.0, rates=[]), loop.backward
+    clock, backward = SimpleNamespace(now=0.0, rates=[]), loop.Steps.backward
     schedule = loop._schedule
 
     def slow(*given):
         clock.now += 2
         return backward(*given)
 
-    monkeypatch.setattr(loop, "backward", slow)
+    monkeypatch.setattr(loop.Steps, "backward", slow)
     monkeypatch.setattr(
         loop, "_schedule", lambda *given: clock.rates.append(schedule(*given)) or clock.rates[-1]
     )
