@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -6,7 +7,10 @@ from hypothesis import settings
 
 from medarbor.errors import caller
 
+# The tests run side by side, one on each core. Those of several jobs ask for them.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("POLARS_MAX_THREADS", "1")
+gc.set_threshold(100_000)  # as the command does
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 
