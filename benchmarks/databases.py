@@ -1,27 +1,22 @@
-"""Read one generated OMOP data set from CSV files and from each kind of database.
+"""Convert one generated OMOP data set from CSV files and from each kind of database.
 
-    python -m benchmarks.databases FOLDER EVENTS [ADDRESS of an empty PostgreSQL database, filled with psql]
+    python -m benchmarks.databases FOLDER EVENTS [--sources csv sqlite duckdb ADDRESS]
 
-There are ten conditions a visit, three visits a patient, and as many concepts as events.
+ADDRESS is that of an empty PostgreSQL database, which is filled with psql. There are ten conditions a visit,
+three visits a patient, and as many concepts as events.
 """
 
+import argparse
 import sqlite3
 import subprocess
-import sys
 from contextlib import closing
 from pathlib import Path
 
 import duckdb
 
-_READ = """
-import sys, time
-from medarbor.readers import read_events
-start, cpu = time.perf_counter(), time.process_time()
-events = read_events(sys.argv[1]).public()
-start, cpu = time.perf_counter() - start, time.process_time() - cpu
-peak = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 2**20
-print(f"{start:.1f} s, {cpu:.1f} CPU s, {peak:.2f} GiB, {len(events):,} events, {events.hash_rows().sum()}")
-"""
+from benchmarks.measure import medarbor
+
+_FILES = ["csv", "sqlite", "duckdb"]
 _DAY = "DATE '2010-01-01' + (i // {0} % 3 * 90)::INT"
 _TABLES = {
     "visit_occurrence": f"""i // 3 AS person_id, i AS visit_occurrence_id,
@@ -35,7 +30,7 @@ _TABLES = {
 }
 
 
-def generate(folder: Path, events: int, address: str | None) -> None:
+def generate(folder: Path, events: int, sources: list[str]) -> None:
     (folder / "csv").mkdir(parents=True)
     with duckdb.connect(folder / "duckdb") as duck, closing(sqlite3.connect(folder / "sqlite")) as lite:
         duck.execute("SET enable_progress_bar = false")
@@ -43,24 +38,30 @@ def generate(folder: Path, events: int, address: str | None) -> None:
             duck.execute(f"CREATE TABLE {name} AS SELECT {query} AS numbers(i)", [events])
             duck.table(name).write_csv(str(file := folder / "csv" / f"{name}.csv"))
             columns = [f"{column} {type}" for column, type, *_ in duck.sql(f"DESCRIBE {name}").fetchall()]
-            lite.execute(create := f"CREATE TABLE {name} ({', '.join(columns)})")
-            rows = duck.execute(f"SELECT COLUMNS(*)::TEXT FROM {name}")
-            while batch := rows.fetchmany(100_000):
-                lite.executemany(f"INSERT INTO {name} VALUES ({','.join('?' * len(columns))})", batch)
-            lite.commit()
-            if address:
+            create = f"CREATE TABLE {name} ({', '.join(columns)})"
+            if "sqlite" in sources:
+                lite.execute(create)
+                rows = duck.execute(f"SELECT COLUMNS(*)::TEXT FROM {name}")
+                while batch := rows.fetchmany(100_000):
+                    lite.executemany(f"INSERT INTO {name} VALUES ({','.join('?' * len(columns))})", batch)
+                lite.commit()
+            for address in set(sources).difference(_FILES):
+                steps = [create, f"COPY {name} FROM STDIN CSV HEADER", f"VACUUM ANALYZE {name}"]
                 with file.open() as text:
-                    steps = [create, f"COPY {name} FROM STDIN CSV HEADER", f"VACUUM ANALYZE {name}"]
                     subprocess.run(
                         ["psql", "-q", address, *(f"-c{it}" for it in steps)], stdin=text, check=True
                     )
 
 
 if __name__ == "__main__":
-    folder, events, *addresses = Path(sys.argv[1]), int(sys.argv[2]), *sys.argv[3:4]
-    if not folder.exists():
-        generate(folder, events, *addresses or [None])
-    sources = {name: folder / name for name in ("csv", "sqlite", "duckdb")}
-    for name, source in [*sources.items(), *(("postgresql", address) for address in addresses)]:
-        print(name, end=": ", flush=True)
-        subprocess.run([sys.executable, "-c", _READ, source], check=True)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("events", type=int)
+    parser.add_argument("--sources", nargs="+", default=_FILES)
+    given = parser.parse_args()
+    if not given.folder.exists():
+        generate(given.folder, given.events, given.sources)
+    for source in given.sources:
+        name, data = (source, given.folder / source) if source in _FILES else ("postgresql", source)
+        cost = medarbor("convert", data, "--out", given.folder / "events.parquet", "--overwrite")
+        print(f"{name}: {cost.seconds:.1f} CPU s, {cost.mebibytes:,.0f} MiB", flush=True)

@@ -120,4 +120,5 @@ def test_one_job_is_one_thread_for_polars_too():
         "with contextlib.suppress(SystemExit): medarbor.cli.main(['inspect', 'absent.csv', '--jobs', '1'])\n"
         "import polars; print(polars.thread_pool_size())"
     )
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "1\n"
+    with_two = os.environ | {"POLARS_MAX_THREADS": "2"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=with_two, text=True) == "1\n"
