@@ -197,3 +197,15 @@ def test_with_max_rows_the_patients_are_sampled_and_the_test_patients_are_found_
     predictor.evaluate(record)
     assert "trained on" not in caplog.text
     assert predictor.predict(record)["patient_id"].n_unique() > 70
+
+
+def test_an_unseen_finding_counts_as_its_group_even_if_another_row_gives_it_a_value():
+    def risk(*rows):
+        events = record(stay("a", "2024-06-01", "2024-06-09"), *rows)
+        return trained("logistic", "outcome").predict(events, at="end").filter(patient_id="a")["score"].item()
+
+    finding = "a,,2024-06-02,observation,ICD9CM,42843"
+    measured = "{},,2024-06-02,observation,ICD9CM,42843,,,7"
+    assert risk(finding) != risk()
+    assert risk(finding, measured.format("b")) == pytest.approx(risk(finding))
+    assert risk(finding, measured.format("a")) == pytest.approx(risk(finding))

@@ -147,14 +147,13 @@ class Record(PatientRows):
             "position": positions.astype(np.uint8)[both],
             "visit": np.where(kinds == OBSERVATION, -1, visits).astype(np.int32)[both],
         }
-        tests = [test for own, test in zip(own_nodes, test_nodes, strict=True) if test != own]
-        if tests:
+        if test_nodes != own_nodes:
             columns["test_node"] = np.append(numbers(test_nodes)[terms[rows]], numbers(discharges))
             columns["test_value"] = np.append(
                 np.where(np.isnan(test_values), values, test_values)[rows], days
             )
         table = pl.DataFrame(columns).sort("owner", "known", "time", "kind", "node", "value")
-        if len(set(tests)) < len(tests):
+        if len(set(test_nodes)) < len(set(zip(own_nodes, test_nodes, strict=True))):  # codes share a test
             table = _mark_copies(table)
         lengths = np.bincount(table.drop_in_place("owner").to_numpy(), minlength=owners.max(initial=-1) + 1)
         return Record(offsets_of(lengths), {column.name: column.to_numpy() for column in table}, tuple(nodes))
@@ -243,6 +242,12 @@ class Record(PatientRows):
         if not len(self.nodes_of(kinds)):
             return replace(Record.empty(), offsets=np.zeros_like(self.offsets), nodes=self.nodes)
         return self.by_piece(lambda piece: piece.where(piece.is_of(kinds)))
+
+    def without_values_of(self, nodes: Flags) -> "Record":
+        """The same patients, without the rows that give a value to one of some `nodes`."""
+        if not self.tally[:, nodes, 1].any():
+            return self
+        return self.by_piece(lambda piece: piece.where(~nodes[piece["node"]] | np.isnan(piece["value"])))
 
     def used(self, rows: Flags | slice = slice(None)) -> Ints:
         """The distinct nodes of some rows, as places in `nodes`."""

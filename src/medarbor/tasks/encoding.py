@@ -57,8 +57,8 @@ def batch_of(
     record = cohort.record.of_kinds(schema.task.timeline_kinds)
     numbers = numbers_of(schema, schema.variables, record.nodes, record.nodes_of(ROW_KINDS))
     # A group can stand in for a code, but not for a measurement, whose values would be on another scale.
-    measured = np.flatnonzero(record.tally[:, :, 1].any(axis=0)).tolist()
-    numbers[[i for i in measured if record.nodes[i] not in schema.variables.index]] = -1
+    is_unseen = np.array([node not in schema.variables.index for node in record.nodes], bool)
+    record = record.without_values_of(is_unseen & (numbers >= 0))
     times = questions["time"]
     index_events = questions.columns.get("index_event_time", times)
     return Batch.of(record, numbers, sequences, questions.owners, times, index_events)
