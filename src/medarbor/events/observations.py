@@ -266,6 +266,7 @@ def decide(
     """
     lab_map = lab_map or LabMap()
     results, uncoded = distinct_results(tallied)
+    lab_map.read_ahead(results)
     source = _source_terms(results, terms)
 
     def terms_of(variable: Variable) -> SourceTerms:

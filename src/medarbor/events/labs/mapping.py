@@ -4,10 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from medarbor.terminology.labs import LabTest, names_other_specimen, test_of_code, tests_named
 from medarbor.terminology.labs.table import UNIT_MARK, Range
+
+if TYPE_CHECKING:
+    from medarbor.events.labs.results import Result
 
 Values = Mapping[float, int]
 """A variable's values, rounded, each with the number of its rows."""
@@ -120,6 +123,9 @@ class LabMap:
             return Reading(None, None, NOT_KNOWN)
         reading = _with_unit(tests, unit, values, rule)
         return reading if is_certain else _if_believable(reading, tests, unit, values)
+
+    def read_ahead(self, results: Sequence["Result"]) -> None:
+        """Settle any results in text that are not to be read by today's rules."""
 
     def candidates(self, variable: Variable, terms: SourceTerms) -> Sequence[LabTest]:
         """The tests that a variable may be, whatever its values."""

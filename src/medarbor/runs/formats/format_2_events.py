@@ -21,6 +21,7 @@ _MINUTE = 60_000_000
 _KIND, _TIME, _KNOWN = pl.col("kind"), pl.col("time"), pl.col("known")
 _ENDS_A_DAY = _KNOWN % _MINUTE == _MINUTE - 1
 _IS_BILLED = _KIND.is_in(["diagnosis", "procedure"])
+_ITEMS = r"(?i)^((\w+[ _-])?DRG|HCPCS|APR|HCFA)/"
 
 
 def with_earlier_visits(events: Events) -> Events:
@@ -29,8 +30,20 @@ def with_earlier_visits(events: Events) -> Events:
     if events.record == "whole" and events.format == "fhir":
         return events.with_shards(events.map(_extend_stays))
     if events.record == "whole" and events.format == "meds":
-        return events.with_shards(events.map(_midnights_as_dates))
+        return events.with_shards(events.map(lambda shard: _bills_undated(_midnights_as_dates(shard))))
     return events
+
+
+def _bills_undated(shard: pl.DataFrame) -> pl.DataFrame:
+    """In MEDS, a billed item such as a DRG stood once in its visit, at the visit's start."""
+    start = _TIME.filter(IS_VISIT).first().over(VISIT_KEY)
+    is_item = (
+        (_KIND == "observation") & pl.col("visit_id").is_not_null() & pl.col("code").str.contains(_ITEMS)
+    )
+    rows = shard.with_columns(
+        time=pl.when(is_item).then(start).otherwise(_TIME), own_time=pl.col("own_time") & ~is_item
+    )
+    return rows.filter(~is_item | pl.struct(*VISIT_KEY, "system", "code", "value").is_first_distinct())
 
 
 def _midnights_as_dates(shard: pl.DataFrame) -> pl.DataFrame:

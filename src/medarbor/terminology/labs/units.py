@@ -38,7 +38,7 @@ _SPELLINGS = {
 _AS_THEY_ARE = (
     "mg/dL mg/L g/L ug/dL ug/mL ng/dL mmol/L umol/L nmol/L pmol/L mEq/L mL/min L/min mm/h fL pg kPa mOsm/kg"
 )
-_UNITS = {unit.lower(): unit for unit in (*_SPELLINGS, *_AS_THEY_ARE.split())} | {
+SPELT_UNITS = {unit.lower(): unit for unit in (*_SPELLINGS, *_AS_THEY_ARE.split())} | {
     other: unit for unit, others in _SPELLINGS.items() for other in others.split()
 }
 _MICRO = re.compile(r"[\u00b5\u03bc]|\bmc(?=[gl]\b|mol)", re.IGNORECASE)
@@ -118,7 +118,7 @@ class Measure(NamedTuple):
 def spell_unit(unit: str) -> str:
     unit = _MICRO.sub("u", " ".join(unit.split()))
     # In French and German laboratories, G/L is giga per litre.
-    return unit if unit in ("G/L", "G/l") else _UNITS.get(unit.lower().replace(" ", ""), unit)
+    return unit if unit in ("G/L", "G/l") else SPELT_UNITS.get(unit.lower().replace(" ", ""), unit)
 
 
 def show_unit(unit: str) -> str:
@@ -134,7 +134,7 @@ def show_value(value: float, unit: str | None) -> str:
 
 def is_unit(text: str) -> bool:
     """Whether what follows a number is its unit. In 2nd and 120/80 it is not."""
-    if spell_unit(text).lower() in _UNITS or (measures(text) and not text.isdigit()):
+    if spell_unit(text).lower() in SPELT_UNITS or (measures(text) and not text.isdigit()):
         return True
     return bool(re.search(r"^[^/]*[^\W\d]/[^\W\d]|^/[^\W\d]", text))
 
