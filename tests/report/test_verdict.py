@@ -44,6 +44,22 @@ def test_the_verdict_follows_the_paired_interval_and_the_calibration():
     assert (few.beats_baselines, few.calibrated) == (None, None)
 
 
+def test_a_verdict_that_the_weaker_baseline_decides_says_so():
+    """A baseline that guesses at random is behind the constant one by chance, and has a wider interval."""
+    rng, labels = np.random.default_rng(0), np.arange(200) < 12
+
+    def result(scores):
+        return RiskResult(Risks(1 / (1 + np.exp(-scores)), labels, np.arange(200)))
+
+    noise = rng.normal(size=200)
+    rules = {"prevalence": result(0 * noise), "age_sex": result(-noise - 0.2 * labels)}
+    verdict = judge(
+        "it", result(noise + 0.7 * labels), rules, task_of("outcome"), other_data=False, flattered=False
+    )
+    assert verdict.leads["age_sex"].low < 0 < verdict.leads["prevalence"].low, verdict
+    assert not verdict.beats_baselines and "Against age_sex, the interval is -" in verdict.margin
+
+
 def site(common, rare):
     visits = {f"p{i}": [f"4019 | | {rare if i % 8 == 0 else common}"] for i in range(80)}
     return table(**visits)

@@ -92,6 +92,9 @@ def judge(
             f"{baselines[best].metrics[metric]:.3f} for {rival}: "
             f"a difference of {lead.value:+.3f} (95% paired interval {lead.low:+.3f} to {lead.high:+.3f})."
         )
+        for name, other in leads.items():
+            if other.low <= 0 < lead.low:
+                margin += f" Against {name}, the interval is {other.low:+.3f} to {other.high:+.3f}."
     calibrated, calibration = (beats is not None and result.calibration()) or (None, "")
     advice = _ADVICE.format(task=task.target) if other_data and False in (beats, calibrated) else ""
     return Verdict(headline, beats, leads, margin, calibrated, calibration, advice)
