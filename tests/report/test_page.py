@@ -100,6 +100,18 @@ def test_the_page_needs_nothing_else(external):
     assert all(link.startswith("#") and f'id="{link[1:]}"' in page.source for link in links)
 
 
+@pytest.mark.parametrize(("first_visits", "rate"), [(False, "25.0%"), (True, "62.5%")])
+def test_a_class_has_one_rate_and_trainings_is_of_the_same_visits(tmp_path, first_visits, rate):
+    """Everyone gets C09A at their first visit, and a quarter at their second."""
+    later = ["C09A", "A10A", "A10A", "A10A"] * 15
+    events = table(**{f"p{i}": ["4019 | | C09A", f"4019 | | {drug}"] for i, drug in enumerate(later)})
+    predictor = train_tiny("frequency", "medication", events.with_columns(split=pl.lit("train")))
+    page, _ = report(tmp_path, predictor, events, include_trained=True, first_visits=first_visits)
+    training, here = page.rows("The labels whose rate moved most")["C09A"][1:]
+    assert here == page.rows("Each class")["C09A"][2] == rate
+    assert float(training[:-1]) == pytest.approx(float(rate[:-1]), abs=5)
+
+
 def test_a_class_row_by_hand(tmp_path):
     """`repeat` recommends what was last given: right for 20 patients, wrongly for 15, and it misses 12."""
     kinds = {

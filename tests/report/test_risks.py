@@ -124,6 +124,8 @@ def test_onset_has_pooled_curves_and_each_diagnosis(tmp_path, record):
     assert "What each threshold would do, for age_sex" in page.tables
     aurocs = [float(row[5]) for row in page.tables["Each diagnosis"][1:]]
     assert np.mean(aurocs) == pytest.approx(frame["value"][0], abs=0.001)
+    moved, each = page.tables["The labels whose rate moved most"][1:], page.rows("Each diagnosis")
+    assert moved and all(here == "0.0%" or here == each[code][3] for code, *_, here in moved)
     sexes = page.rows("Mean AUROC by sex")
     assert int(sexes["F"][0]) + int(sexes["M"][0]) == int(page.flow("Patients and questions")["scored"][0])
 

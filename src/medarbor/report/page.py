@@ -206,7 +206,7 @@ def _details(evidence: Evidence, view: View, attributes: Attributes | None) -> d
         "over_time": view.over_time(evidence, disclosure),
         "details": list(view.tables(evidence, disclosure)),
         "curves": view.curves(evidence),
-        "differences": population.differences(evidence, hides_rate=view.hides_rate(evidence)),
+        "differences": population.differences(evidence, view),
         "has_attributes": attributes is not None,
         "by_label": view.by_label(evidence),
         "relied_on": relied_on,

@@ -4,22 +4,18 @@ from medarbor.features.record import UNIT
 from medarbor.report.disclosure import MIN_PATIENTS, is_small, roughly
 from medarbor.report.evidence import Evidence
 from medarbor.report.table import ReportTable, percent
+from medarbor.report.views import View
 from medarbor.targets.risk import RiskResult
 from medarbor.terminology import build_ontology, labs
 
 _LISTED = 10
 
 
-def differences(evidence: Evidence, *, hides_rate: bool) -> list[ReportTable]:
+def differences(evidence: Evidence, view: View) -> list[ReportTable]:
     """A code, unit or label is named only if enough patients have it."""
-    tables = [
-        _coverage(evidence),
-        _other_units(evidence),
-        _absent(evidence),
-        _unseen(evidence),
-    ]
-    if not hides_rate:
-        tables.append(_rates(evidence))
+    tables = [_coverage(evidence), _other_units(evidence), _absent(evidence), _unseen(evidence)]
+    if not view.hides_rate(evidence):
+        tables.append(_rates(evidence, view) if evidence.schema.task.label_kind else _outcome_rate(evidence))
     return [table for table in tables if table.rows or table.note]
 
 
@@ -84,28 +80,27 @@ def _absent(evidence: Evidence) -> ReportTable:
     return ReportTable("Absent inputs", ["input", "of training's rows"], listed, note * bool(found))
 
 
-def _rates(evidence: Evidence) -> ReportTable:
-    """A label's own rate stands in the table of each class, which counts only the scored visits."""
-    schema, most = evidence.schema, _LISTED if evidence.assessment.other_data else _LISTED // 2
-    rates = [
-        rate
-        for rate in evidence.assessment.differences.rates
-        if (rate.patients >= MIN_PATIENTS or (not rate.patients and evidence.first.may_show(rate.code)))
-        and not is_small(round(min(rate.training, 1 - rate.training) * schema.visits))
-    ]
-    if isinstance(prevalence := evidence.assessment.results.get("prevalence"), RiskResult):
-        risks = prevalence.risks
-        row = ["the outcome", percent(risks.expected), percent(risks.observed)]
-        note = "Both allow for censoring. The first is the risk that the baseline prevalence gives everyone."
-        return ReportTable("The outcome's rate", ["", "in development", "here"], [row], note)
+def _outcome_rate(evidence: Evidence) -> ReportTable:
+    prevalence = evidence.assessment.results["prevalence"]
+    assert isinstance(prevalence, RiskResult)
+    row = ["the outcome", percent(prevalence.risks.expected), percent(prevalence.risks.observed)]
+    note = "Both allow for censoring. The first is the risk that the baseline prevalence gives everyone."
+    return ReportTable("The outcome's rate", ["", "in development", "here"], [row], note)
+
+
+def _rates(evidence: Evidence, view: View) -> ReportTable:
+    """Of the labels whose rate the table of each class gives, and of those that nobody has here."""
+    labels, has_rate = evidence.schema.labels, view.labels_with_rate(evidence)
+    in_training = evidence.first.manifest.provenance.splits["train"].examples
     rows = [
-        [r.code.partition(":")[2], r.name, percent(r.training), f"{100 * (r.here - r.training):+z.0f}"]
-        for r in rates[:most]
+        [rate.code.partition(":")[2], rate.name, percent(rate.training), percent(rate.here)]
+        for rate in evidence.assessment.differences.rates
+        if (has_rate[labels.index[rate.code]] if rate.patients else evidence.first.may_show(rate.code))
+        if not is_small(round(min(rate.training, 1 - rate.training) * in_training))
     ]
-    note = f"Rates are shares of all the patients' {schema.task.target_type.unit}, whether scored or not."
-    note += " The table of each class counts only those scored."
-    header = ["code", "name", "in training", "change here, in points"]
-    return ReportTable("The labels whose rate moved most", header, rows, note * bool(rows), words=2)
+    most = _LISTED if evidence.assessment.other_data else _LISTED // 2
+    header = ["code", "name", "in training", "here"]
+    return ReportTable("The labels whose rate moved most", header, rows[:most], words=2)
 
 
 def _named(node: str, name: str) -> str:

@@ -223,7 +223,7 @@ def assess(
         cautions.append("No scored patient has an age. If the model was trained with ages, it will do worse.")
     for caution in filter(None, cautions):
         log.warning(caution)
-    differences = Differences(schema, manifest, tally, label_rates(schema, manifest, scored, examples))
+    differences = Differences(schema, manifest, tally, label_rates(schema, manifest, examples, asked))
     differences.warn()
 
     def may_name(test: OtherUnit) -> bool:

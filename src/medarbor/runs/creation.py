@@ -153,6 +153,8 @@ def record_origin(
 ) -> TrainedModel:
     model, parts = fitted.models[name], fitted.parts
     schema = model.schema
+    cohorts = dict(zip(SPLITS, (parts.train, parts.validation, parts.test), strict=True))
+    answers = {key: schema.examples(cohort, "later").answers for key, cohort in cohorts.items()}
     provenance = Provenance(
         fingerprint=training_set.cohort.fingerprint(),
         seed=seed,
@@ -171,8 +173,8 @@ def record_origin(
         max_rows=training_set.options.max_rows,
         positions=bool((parts.train.codes["diagnosis"].positions != UNRANKED).any()),
         splits={
-            key: Part(patients=len(c), visits=len(c.times), examples=len(schema.examples(c, "later").answers))
-            for key, c in zip(SPLITS, (parts.train, parts.validation, parts.test), strict=True)
+            key: Part(patients=len(cohort), visits=len(cohort.times), examples=len(answers[key]))
+            for key, cohort in cohorts.items()
         },
         started_from=_described(source) | {"kept": fitted.kept} if source else None,
         epochs=fitted.epochs,
@@ -187,7 +189,7 @@ def record_origin(
         settings=model.config.model_dump(mode="json"),
         task=schema.task.model_dump(mode="json"),
         labelled_visits=schema.visits,
-        incidences=incidences(schema, parts.train),
+        incidences=incidences(schema, answers["train"]),
         interactions=sorted(schema.interactions),
         calibrators=fitted.calibrators,
         relies_on=heavy_inputs(model, asked) if schema.task.has_answers else [],

@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+import numpy as np
+
+from medarbor.errors import MedarborError
 from medarbor.features.cohort import Cohort
 from medarbor.models import build_baseline
 from medarbor.models.base import Model
-from medarbor.runs.label_rates import label_counts
 from medarbor.targets.metrics.calibrator import Calibrator
 from medarbor.tasks.schema import Schema
 from medarbor.training.fitting import fit_calibrator
@@ -26,9 +28,13 @@ def local_baselines(
         others = everyone.where(everyone.splits != TEST).recode(schema.task.canonical)
         choices.insert(0, (others, "this data's training and validation patients"))
     for cohort, whom in choices:
-        counts, answers = label_counts(schema, cohort)
+        try:
+            by_label, answers = schema.task.label_counts(cohort)
+        except MedarborError:  # nothing could be learnt from these patients
+            continue
         if not answers or not len(examples := schema.examples(cohort, "all")):
             continue
+        counts = np.array([by_label[node] for node in schema.labels.index], np.int64)
         local = replace(schema, labels=replace(schema.labels, counts=counts), visits=answers)
         baselines = {
             f"local {name}": build_baseline(name, local) for name in schema.task.target_type.baselines

@@ -94,7 +94,7 @@ class Manifest(BaseModel):
     task: dict[str, Any]
     labelled_visits: Annotated[int, Field(lt=2**53)]
     incidences: list[Annotated[float, Field(allow_inf_nan=False)]] = []
-    """For times to an event: each label's cumulative incidence in training, which allows for censoring."""
+    """Each label's rate in training, among such questions as are scored. It allows for any censoring."""
     interactions: list[tuple[str, str]]
     calibrators: dict[str, Calibrator]
     """For the model and for each of the two baselines, by name."""

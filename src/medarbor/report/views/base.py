@@ -8,7 +8,7 @@ from medarbor.features.ragged import Flags
 from medarbor.report.charts import Chart
 from medarbor.report.disclosure import Disclosure
 from medarbor.report.evidence import Evidence
-from medarbor.report.groups import Grouping
+from medarbor.report.groups import Grouping, listed_labels
 from medarbor.report.table import Estimate, ReportTable, Term, estimate_of, term
 from medarbor.targets.base import Observer
 from medarbor.tasks.schema import Schema
@@ -37,6 +37,10 @@ class View:
     def hides_rate(self, evidence: Evidence) -> bool:
         """Whether so few patients had the outcome, or did not, that all which tells its rate is left out."""
         return False
+
+    def labels_with_rate(self, evidence: Evidence) -> Flags:
+        """Those whose rate among the scored questions tells no small count."""
+        return listed_labels(evidence.examples, self.schema.labels.size)
 
     def calibration(self, evidence: Evidence) -> str:
         """The verdict's sentence on it."""

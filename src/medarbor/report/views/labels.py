@@ -12,7 +12,7 @@ from medarbor.report import charts
 from medarbor.report.curves import Histogram
 from medarbor.report.disclosure import MIN_PATIENTS, TOO_FEW, Disclosure, is_small
 from medarbor.report.evidence import Evidence
-from medarbor.report.groups import Grouping, group_table, large_groups, listed_labels
+from medarbor.report.groups import Grouping, group_table, large_groups
 from medarbor.report.table import Estimate, ReportTable, estimate, percent
 from medarbor.report.views.base import View
 from medarbor.targets.base import Observer, Result
@@ -145,7 +145,7 @@ class LabelView(View):
     def by_label(self, evidence: Evidence) -> ReportTable:
         """Commonest first. A single predictor gets more columns than one of several."""
         labels, answers = self.schema.labels, evidence.examples.answers
-        visible = listed_labels(evidence.examples, labels.size)
+        visible = self.labels_with_rate(evidence)
         true = np.bincount(answers.values, minlength=labels.size)
         columns = {"recorded": list(map(percent, true / len(answers)))}
         if len(evidence.predictors) == 1:
