@@ -12,6 +12,12 @@
     python -m benchmarks peers            # the papers' models beside plain implementations and PyHealth
 
 Run it from the repository's root. docs/speed.md has the method.
+
+`peers` uses the papers' cohorts from --shared, or else generated ones of their size. Budgets and PyHealth's
+recorded times are scaled to your core from one of 100 GFLOP/s; --pyhealth runs PyHealth 2.0.1 instead. An
+epoch leaves out imports, reading and validation, and a recipe is all of `train`. One patient is the median of
+`predict` on 300 patients' frames. The plain baselines are the same models, timed on a sample of steps and
+scaled up. PyHealth's models and ours take 64 visits a batch, and have 128-wide layers.
 """
 
 import argparse
