@@ -10,7 +10,7 @@ from medarbor.features.ragged import offsets_of
 from medarbor.features.record import DAY, OBSERVATION, Record
 from medarbor.features.vocabulary import Vocabulary
 from medarbor.models.encoders.fitted import Ranges
-from medarbor.models.encoders.series import Rows
+from medarbor.models.encoders.series import Rows, Series
 from medarbor.models.encoders.summaries import KINDS, Summaries
 from medarbor.models.encoders.timeline import Measured, TimelineEncoder, ancestor_sums
 from medarbor.terminology import Ontology
@@ -144,7 +144,11 @@ def stays():
     )
 
 
-def test_questions_that_share_their_rows_get_the_statistics_of_those_that_each_knew(stays):
+@pytest.mark.parametrize("most_copies", [10_000, 50, 0])
+def test_questions_that_share_their_rows_get_the_statistics_of_those_that_each_knew(
+    stays, most_copies, monkeypatch
+):
+    monkeypatch.setattr("medarbor.models.encoders.series._MOST_COPIES", most_copies)
     summaries, line = Summaries(VARIABLES, 1000), stays.timeline
     summaries.ranges.fit(np.array([2, 2]), np.array([0.0, 2000]), len(VARIABLES))
     summaries.fitted.update(windows=[[1, 4, np.inf]] * 2, features=np.arange(len(KINDS) * len(VARIABLES)))
@@ -163,6 +167,20 @@ def test_questions_that_share_their_rows_get_the_statistics_of_those_that_each_k
                 expected |= {"first": values[0], "last": values[-1], "last change": values[-1] - values[-2]}
             own = {name: found[f"{name} of LAB:k{window}"] for name in expected}
             assert own == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("late", [1, 5000])
+def test_results_that_come_weeks_late_do_not_copy_a_stay_for_each_question(late):
+    rows, rng = 50_000, np.random.default_rng(0)
+    known = np.linspace(0, 35 * DAY, rows).astype(np.int64)
+    times = known.copy()
+    times[-late:] = rng.integers(0, 20 * DAY, late)
+    columns = {"node": np.full(rows, 2), "value": np.ones(rows, np.float32), "position": np.ones(rows)}
+    hours = np.arange(1, 35 * 24 + 1) * (DAY // 24)
+    stay = asked([rows], np.zeros(len(hours), np.int64), hours, time=times, known=known, **columns)
+    series = Series(stay, Rows.of(stay))
+    assert np.array_equal(series.counts, stay.seen)
+    assert len(series.rows.times) < 15 * rows
 
 
 def test_a_timelines_vector_is_the_same_whichever_other_questions_are_asked(stays):

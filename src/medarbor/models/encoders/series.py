@@ -7,6 +7,7 @@ and each of them sees all that the one before it saw:
     questions         q1           q2  q3      q1 adds a and b; q2 adds c, d and e; q3 adds nothing
 """
 
+from collections.abc import Iterator
 from functools import cached_property, reduce
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ MOST_ROWS = 2**20
 """So many rows, or their equal in memory, are worked on at once."""
 QUESTION_COST = 256
 """What a row of a table of features is worth in such rows."""
+_MOST_COPIES = MOST_ROWS // 4
 
 
 def chains_of(batch: Batch) -> Ragged:
@@ -105,7 +107,7 @@ class Series:
                                                                 10:00      BP         3       4
 
     A result that is reported late leaves a hole. The rows that a cell sees beyond its first hole are copied
-    to the end of `rows`, and make a second range. So `starts` and `stops` are ranges by cells.
+    to the end of `rows`, and make further ranges. So `starts` and `stops` are ranges by cells.
     """
 
     def __init__(self, batch: Batch, rows: Rows) -> None:
@@ -119,26 +121,24 @@ class Series:
 
         first_questions = np.minimum.reduceat(rows.questions, firsts)
         lengths = chains.offsets[chain[order[firsts]] + 1] - first_questions
-        self.questions, self.variables = (
-            spans(first_questions, lengths),
-            rows.variables[firsts].repeat(lengths),
-        )
+        self.questions = spans(first_questions, lengths)
+        self.variables = rows.variables[firsts].repeat(lengths)
         seen_from = (offsets_of(lengths)[:-1] - first_questions)[series] + rows.questions
         in_order_from = np.maximum.accumulate(seen_from)
-        self.starts = firsts.repeat(lengths)[None]
-        self.stops = np.bincount(in_order_from, minlength=len(self)).cumsum()[None]
 
-        self.rows, self._range_of_row = rows, firsts[series]
-        if (waits := in_order_from - seen_from).any():
-            cells, order = sorted_order(spans(seen_from, waits))
-            copies = len(series) + offsets_of(np.bincount(cells, minlength=len(self)))
-            self.starts, self.stops = (
-                np.vstack([self.starts, copies[:-1]]),
-                np.vstack([self.stops, copies[1:]]),
-            )
-            own = np.arange(len(series))
-            self.rows = rows.take(np.append(own, own.repeat(waits)[order]))
-            self._range_of_row = np.append(self._range_of_row, copies[cells])
+        starts, stops = [firsts.repeat(lengths)], [np.bincount(in_order_from, minlength=len(self)).cumsum()]
+        originals, range_of_row = [np.arange(len(series))], [firsts[series]]
+        for width, copied, blocks in _in_blocks(seen_from, in_order_from):
+            blocks, order = sorted_order(blocks)
+            block_of_cell = np.arange(len(self)) // width
+            edges = sum(map(len, originals)) + offsets_of(np.bincount(blocks, minlength=len(self)))
+            starts.append(edges[block_of_cell])
+            stops.append(edges[block_of_cell + 1])
+            originals.append(copied[order])
+            range_of_row.append(edges[blocks])
+        self.starts, self.stops = np.array(starts), np.array(stops)
+        self._originals, self._range_of_row = np.concatenate(originals), np.concatenate(range_of_row)
+        self.rows = rows.take(self._originals) if originals[1:] else rows
 
     def __len__(self) -> int:
         """The number of cells."""
@@ -164,15 +164,25 @@ class Series:
         totals: Ints = (before[self.stops] - before[starts]).sum(0)
         return totals
 
-    def row(self, numbers: Ints) -> Ints:
-        """Each cell's row of some number, from 0, as a place in `rows`."""
-        places = self.starts[0] + numbers
-        rows: Ints = np.where(places < self.stops[0], places, places - self.stops[0] + self.starts[-1])
-        return rows
+    @property
+    def first(self) -> Ints:
+        """Each cell's first row, as a place in `rows`."""
+        heads = self._originals.take(self.starts, mode="clip")
+        first: Ints = np.where(self.starts < self.stops, heads, len(self._originals)).min(0)
+        return first
 
     @cached_property
     def last(self) -> Ints:
-        return self.row(self.counts - 1)
+        return self._last_before(self.stops)
+
+    @property
+    def last_but_one(self) -> Ints:
+        """For a cell of one row, -1."""
+        return self._last_before(self.stops - (self._originals[self.stops - 1] == self.last))
+
+    def _last_before(self, stops: Ints) -> Ints:
+        last: Ints = np.where(self.starts < stops, self._originals[stops - 1], -1).max(0)
+        return last
 
     def days_ago(self, rows: Ints, cells: Ints | slice = slice(None)) -> Floats:
         """From a row of each cell to its question."""
@@ -206,12 +216,32 @@ class Series:
         """
         starts, stops = np.hstack(list(windows)), np.tile(self.stops, len(windows))
         is_new = (np.diff([starts, stops], prepend=-1) != 0).any((0, 1))
-        ranges = zip(starts[:, is_new], stops[:, is_new], strict=True)
-        each = (Moments.of_ranges(values, self.rows.times, *ends) for ends in ranges)
-        return reduce(Moments.join, each), (is_new.cumsum() - 1).reshape(len(windows), -1)
+        starts, stops = starts[:, is_new], stops[:, is_new]
+        moments = Moments.of_ranges(values, self.rows.times, starts.ravel(), stops.ravel())
+        by_range = map(Moments._make, zip(*(each.reshape(starts.shape) for each in moments), strict=True))
+        return reduce(Moments.join, by_range), (is_new.cumsum() - 1).reshape(len(windows), -1)
 
     @cached_property
     def _in_time(self) -> tuple[Ints, Ints]:
         """The distinct times, and for each row a number that rises with its range and then with its time."""
         times, ranks = np.unique(self.rows.times, return_inverse=True)
         return times, self._range_of_row * (len(times) + 1) + ranks
+
+
+def _in_blocks(starts: Ints, stops: Ints) -> Iterator[tuple[int, Ints, Ints]]:
+    """Each row's span of cells as blocks of cells: a width, and pairs of a row and a block of that width.
+
+    A row is copied once for each of its blocks. Blocks are single cells where that makes few copies. Else
+    only a span's odd ends stay single, and the rest is covered by blocks twice as wide, and so on:
+
+        cells 3 to 12       width 1:  3, 12       width 2:  4-5, 6-7, 8-9, 10-11
+    """
+    rows, width = np.arange(len(starts)), 1
+    while len(left := np.flatnonzero(starts < stops)):
+        rows, starts, stops = rows[left], starts[left], stops[left]
+        if (stops - starts).sum() <= _MOST_COPIES:
+            yield width, rows.repeat(stops - starts), spans(starts, stops - starts)
+            return
+        at_start, at_stop = starts % 2 == 1, stops % 2 == 1
+        yield width, np.append(rows[at_start], rows[at_stop]), np.append(starts[at_start], stops[at_stop] - 1)
+        starts, stops, width = (starts + 1) // 2, stops // 2, 2 * width

@@ -153,8 +153,7 @@ class Summaries(nn.Module):
             return series.questions[which], series.variables[which], values[which]
 
         values = self.ranges.clip(series.rows.variables, series.rows.values).astype(float)
-        numbers = np.zeros_like(series.counts), (series.counts - 2).clip(0)
-        last, first, last_but_one = values[series.last], *(values[series.row(each)] for each in numbers)
+        last, first, last_but_one = values[series.last], values[series.first], values[series.last_but_one]
         yield from (cells(slice(None), each) for each in (last, first))
         yield from (cells(np.flatnonzero(series.counts > 1), last - each) for each in (first, last_but_one))
 
