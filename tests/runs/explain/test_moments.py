@@ -32,6 +32,19 @@ def test_a_measurement_is_shown_with_its_value_and_time_and_its_points_are_those
     assert reason["points"] == pytest.approx(100 * (score - without), abs=1e-3)
 
 
+def test_the_latest_result_is_the_last_one_taken_though_an_earlier_one_is_reported_after_it(patient):
+    predictor = trained("logistic", "outcome")
+    moment = predictor.predict(patient, at=AT)["time"].item()
+    reasons = predictor.explain(patient, at=AT, reasons=100).filter(reason_system="TEST")
+    before = reasons.filter(pl.col("records") > 1).row(0, named=True)
+    is_own = pl.col("code").eq_missing(before["reason_code"])
+    is_first = is_own & (pl.col("time") == patient.filter(is_own)["time"].min())
+    late = patient.with_columns(known=pl.when(is_first).then(moment).otherwise("known"))
+    after = predictor.explain(late, at=AT, reasons=100).filter(reason_code=before["reason_code"])
+    assert after.select("value", "reason_time").row(0) == (before["value"], before["reason_time"])
+    assert [row["time"] for row in after["visits"][0]] == [row["time"] for row in before["visits"]]
+
+
 def test_onset_explains_only_what_the_patient_has_not_had(patient):
     predictor = trained("age_sex", "onset")
     explained = predictor.explain(patient, top=3, reasons=1)

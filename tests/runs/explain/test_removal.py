@@ -106,6 +106,19 @@ def test_a_planted_rule_is_found():
         assert first["points"] > max(30, 2 * abs(second["points"]))
 
 
+def test_a_record_of_very_many_codes_is_searched_in_groups_and_says_so(monkeypatch, caplog):
+    codes = synthetic_events(400, 0).filter(kind="diagnosis")["code"].unique().sort().to_list()
+    events = table(p=[" ".join(codes[start::12]) for start in range(12)] + ["V1582 4019"])
+    one_by_one = planted().explain(events, codes="P01A", reasons=1)
+    monkeypatch.setattr("medarbor.runs.explain.reasons.MANY_VARIABLES", 100)
+    monkeypatch.setattr("medarbor.runs.explain.reasons.MOST_ROWS_COPIED", 100)
+    assert "searched in groups" not in caplog.text
+    searched = planted().explain(events, codes="P01A", reasons=1)
+    assert "searched in groups" in caplog.text
+    assert searched["reason_code"].item() == one_by_one["reason_code"].item() == "V1582"
+    assert searched["points"].item() == pytest.approx(one_by_one["points"].item(), abs=1e-3)
+
+
 def test_removing_the_top_codes_moves_the_score_far_more_than_removing_random_ones():
     predictor, rng, drops = planted(), np.random.default_rng(0), []
     for events in newcomers(25):

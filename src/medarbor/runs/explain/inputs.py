@@ -66,7 +66,7 @@ class Inputs:
 
     def recorded(self, each: Input) -> Recorded:
         record = self.explainer.cohort.record
-        rows = np.sort(self._rows_by_node.take(np.array(each.members)).values)
+        rows = self.explainer.seen_in_time[np.sort(self._places_by_node.take(np.array(each.members)).values)]
         patients, counts = np.unique(self._owners[rows], return_counts=True)
         by_patient = Ragged(rows, offsets_of(counts))
         if each.node == AGE:
@@ -88,9 +88,10 @@ class Inputs:
         return self.explainer.cohort.record.owners
 
     @cached_property
-    def _rows_by_node(self) -> Ragged:
-        record, rows = self.explainer.cohort.record, np.flatnonzero(self.explainer.seen)
-        return Ragged.from_pairs(record["node"][rows], rows, len(record.nodes))
+    def _places_by_node(self) -> Ragged:
+        """Each node's rows, as places in the explainer's `seen_in_time`."""
+        record, rows = self.explainer.cohort.record, self.explainer.seen_in_time
+        return Ragged.from_pairs(record["node"][rows], np.arange(len(rows)), len(record.nodes))
 
 
 class Alone(NamedTuple):

@@ -1,5 +1,6 @@
 """One patient's predictions with their reasons, by name, as plain dictionaries."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -25,9 +26,13 @@ from medarbor.tasks.encoding import place
 from medarbor.tasks.schema import Schema
 from medarbor.terminology import normalise_code
 
+log = logging.getLogger("medarbor")
+
 Json = dict[str, Any]
 RECENT_QUESTIONS = RECENT_MENTIONS = 10
 """Each removal scores the record again, so that all of a variable's would cost the square of its length."""
+MANY_VARIABLES, MOST_ROWS_COPIED = 500, 20_000_000
+"""Beyond both, taking out each variable in turn would take too long."""
 NEGLIGIBLE = 0.005
 """A code that moves a probability by fewer points than this is no reason."""
 
@@ -52,12 +57,21 @@ def explain_patient(
             "No question is asked of this patient: they had died, had no record yet, or are left out "
             f"by {option('labels')} or a condition. Choose another moment with {option('at')}."
         )
+    variables, rows = len(cohort.record.used()), int(cohort.record.lengths.sum())
+    if is_long := variables > MANY_VARIABLES and variables * rows > MOST_ROWS_COPIED:
+        log.warning(
+            f"This record has {variables:,} distinct codes in {rows:,} rows, too many to take out one by "
+            "one. They are searched in groups, so a reason may be missed. The points shown are exact."
+        )
     for time in times[-RECENT_QUESTIONS:].tolist():
         last = np.flatnonzero(cohort.questions["time"] == time)[-1:]
         asked = replace(cohort, questions=cohort.questions.at(np.arange(2), last))
         question = Explainer(model, calibrator, schema, asked)
         batch, labels, predictions = _predictions(question, wanted)
-        reasons = _Reasons(question, batch, labels, paths).strongest(wanted.reasons)
+        tried = question.variables()
+        if is_long and len(tried) > MANY_VARIABLES and len(labels):
+            tried = question.likely_strongest(tried, labels, wanted.reasons)
+        reasons = _Reasons(question, batch, labels, paths).strongest(tried, wanted.reasons)
         when = {} if schema.task.asks_at_visits else {"time": time_text(time)}
         explained += [one | when | {"reasons": own} for one, own in zip(predictions, reasons, strict=True)]
     return explained
@@ -73,9 +87,8 @@ class _Reasons:
     labels: Ints
     paths: bool
 
-    def strongest(self, most: int) -> list[list[Json]]:
-        """For each label, its reasons."""
-        variables = self.question.variables()
+    def strongest(self, variables: list[Ints], most: int) -> list[list[Json]]:
+        """For each label, its reasons among these variables."""
         overall = self.question.effects(variables, self.labels)
         strongest = [_strongest(column, most) for column in overall.T]
         mentions = {i: self._mentions(variables[i]) for some in strongest for i in some}
@@ -101,7 +114,7 @@ class _Reasons:
         return self.question.schema.task.asks_at_visits and bool(self._record.is_code[row])
 
     def _mentions(self, rows: Ints) -> list[Ints]:
-        return grouped(rows, self._record["visit"][rows] if self._is_by_visit(rows[0]) else rows)
+        return grouped(rows, self._record["visit"][rows]) if self._is_by_visit(rows[0]) else [*rows[:, None]]
 
     def _kind_and_number(self, row: int) -> tuple[str, int | None]:
         """A code's number is its own or its stand-in's among the model's inputs of that kind."""

@@ -21,6 +21,7 @@ from medarbor.tasks.schema import Schema
 
 _ROWS_AT_ONCE, _ROWS_A_COPY = 2**19, 128
 _FEWEST_PATIENTS = 20
+_FEWEST_GROUPS, _CUTS = 16, 4
 
 
 class Change(NamedTuple):
@@ -56,9 +57,16 @@ class Explainer:
                 seen |= (record["kind"] == place) & (record["visit"] <= visits - task.lags(kind))
         return seen
 
-    def variables(self) -> list[Ints]:
-        """The rows of each code or variable."""
+    @cached_property
+    def seen_in_time(self) -> Ints:
+        """Those rows, patient by patient, as they happened. A result may be reported after a later one."""
         record, rows = self.cohort.record, np.flatnonzero(self.seen)
+        times = np.where(record["own_time"], record["time"], record["known"])
+        return rows[np.lexsort((times[rows], record.owners[rows]))]
+
+    def variables(self) -> list[Ints]:
+        """The rows of each code or variable, the latest last."""
+        record, rows = self.cohort.record, self.seen_in_time
         keys = record["kind"].astype(np.int64) * len(record.nodes) + record["node"]
         is_age = np.array([input_of(node) == AGE for node in record.nodes], bool)[record["node"]]
         return grouped(rows, np.where(is_age, -1, keys)[rows])
@@ -68,6 +76,21 @@ class Explainer:
         scored = self.after((Change(0, rows) for rows in [np.zeros(0, np.int64), *removals]), labels)
         effects: Floats = scored[0] - scored[1:]
         return effects
+
+    def likely_strongest(self, variables: list[Ints], labels: Ints, most: int) -> list[Ints]:
+        """For one patient: far fewer of the variables, among which each label's `most` strongest should be.
+
+        Variables are taken out in groups, by when they were last recorded. The groups that move a label most
+        are cut into smaller ones, and the others are dropped, until each holds one variable.
+        """
+        kept = max(2 * most * len(labels), _FEWEST_GROUPS)
+        groups = _cut(np.argsort([rows.max() for rows in variables]), kept * _CUTS)
+        while max(map(len, groups)) > 1:
+            removals = [np.concatenate([variables[i] for i in group]) for group in groups]
+            ranks = np.argsort(-np.abs(self.effects(removals, labels)), axis=0, kind="stable").argsort(axis=0)
+            strongest = np.argsort(ranks.min(1), kind="stable")[:kept]
+            groups = [part for place in strongest for part in _cut(groups[place], _CUTS)]
+        return [variables[i] for i in np.sort(np.concatenate(groups))]
 
     def after(self, changes: Iterable[Change], labels: Ints) -> Floats:
         """The `probabilities` for each copy."""
@@ -126,6 +149,10 @@ def one_question_each(task: Task, cohort: Cohort, patients: int, rows: int, *, h
         chosen = (hash_ids(cohort.patient_ids, "question") % choices).astype(np.int64)
     questions = questions.at(np.arange(len(cohort) + 1), questions.offsets[:-1] + chosen)
     return replace(cohort, record=cohort.record.in_memory(), questions=questions).recode(task.canonical)
+
+
+def _cut(group: Ints, parts: int) -> list[Ints]:
+    return np.array_split(group, min(parts, len(group)))
 
 
 def input_of(node: str) -> str:
