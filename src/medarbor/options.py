@@ -3,6 +3,7 @@
 A class's docstring is the command's help, so this module imports nothing heavy.
 """
 
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -281,10 +282,10 @@ class TrainingOptions:
         check_seed(self.seed)
         self.seconds()
 
-    def seconds(self) -> float | None:
-        """The time limit. A bare number is seconds."""
+    def seconds(self) -> float:
+        """The time limit, which may be infinite. A bare number is seconds."""
         if self.time_limit is None:
-            return None
+            return math.inf
         found = re.fullmatch(r"(\d+\.?\d*) *(|s|sec|m|min|h)", str(self.time_limit).strip().lower())
         if not found or not float(found[1]):
             raise MedarborError(

@@ -63,10 +63,8 @@ def _check(model: Any, predictor: Predictor, record: pl.DataFrame, labels: Any) 
 
     trained = trained_model(predictor)
     data = trained.read(record, ReadOptions(), QuestionOptions(labels=labels), "evaluate")
-    examples, score = (
-        data.schema.examples(data.cohort.recode(trained.task.canonical), "all"),
-        trained.model.score,
-    )
+    examples = data.schema.examples(data.cohort.recode(trained.task.canonical), "all")
+    score = trained.model.score
     scores = score(examples.batch)
     same(scores, np.nan_to_num(scores), _NOT_FINITE)
     same(scores, score(examples.batch), "gives other scores each time. Turn noise off unless self.training.")

@@ -92,7 +92,7 @@ def test_validation_widens_the_thresholds_until_a_past_drug_is_kept():
     later = model.schema.examples(cohort, "later")
     model.prepare(later, later)
     model.thresholds.zero_()
-    model.eval().finish(later, later, None)
+    model.eval().finish(later, later)
     chosen = model.score(later.batch) >= float(model.thresholds.mean())
     assert np.array_equal(chosen, later.answers.dense(3))
 

@@ -3,7 +3,6 @@ import pytest
 import torch
 
 from medarbor.events.schema import KINDS
-from medarbor.models.papers.retain import Contributes
 from tests.models.plain import cross_entropy, multi_hot, visits_of
 from tests.support import assert_same_function, randomise, small_events, untrained
 
@@ -62,7 +61,6 @@ def test_contributions_are_the_papers_and_add_up_to_the_score():
     model, cohort = untrained("retain", "medication", small_events(8))
     model = randomise(model)
     examples, asked = questions(model, cohort)
-    assert isinstance(model, Contributes)
     found = model.contributions(examples.batch)
 
     first_drug = model.schema.inputs["diagnosis"].size

@@ -22,7 +22,7 @@ from medarbor.experiments.runs import rounds_of, run_all
 from medarbor.io.outputs import locked
 from medarbor.io.tables import read_table
 from medarbor.io.write import check_table_path, write_table
-from medarbor.models import configure
+from medarbor.models import configure, find_model
 from medarbor.models.own.names import name_of
 from medarbor.options import (
     DEFAULT_MODEL,
@@ -167,7 +167,7 @@ def tune(
     """Search a model's settings on the validation patients. With `out`, the best run is saved there."""
     task, name = task_name(task, study), name_of(model)
     configure(name, task, settings)
-    storage.check_savable(name, task)
+    storage.check_savable(name, find_model(name, task)[0])
     with TemporaryDirectory() as scratch:
         folder = out or Path(scratch, "run")
         work = Path(f"{folder}.trials")

@@ -158,10 +158,8 @@ def pretrain(
     """
     given = Keywords(options, TrainingOptions, CohortOptions, ReadOptions)
     groups = given[TrainingOptions], given[CohortOptions], given[ReadOptions]
-    table, folder = (
-        Keywords({"split": split}, QuestionOptions)[QuestionOptions].split,
-        path_or_none(out, "out"),
-    )
+    table = Keywords({"split": split}, QuestionOptions)[QuestionOptions].split
+    folder = path_or_none(out, "out")
     return Predictor(
         api.pretrain(data, settings_of(settings), *groups, split=table, out=folder, progress=progress)
     )

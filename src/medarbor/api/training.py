@@ -65,7 +65,7 @@ def train(
     name = DEFAULT_MODEL if name is None else name
     configure(name, task, settings)
     if out:
-        storage.check_savable(name, task)
+        storage.check_savable(name, find_model(name, task)[0])
     check_outputs([out], [data, *input_files(training, cohort, study)], reading)
     with (
         creation.claim_folder(training, out, started or time.monotonic()) as job,

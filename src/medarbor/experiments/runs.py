@@ -177,10 +177,8 @@ def _train_and_score(job: _Job, options: ComparisonOptions) -> ScoredRun:
     if _is_finished(folder, options):
         trained = storage.read(folder, options.device, candidate.model)
     else:
-        saved = storage.can_save(find_model(candidate.model, training_set.task.target)[0])
-        trained = train(
-            training_set, candidate.model, candidate.settings, TrainingJob(how, folder if saved else None)
-        )
+        out = None if find_model(candidate.model, training_set.task.target)[0].needs_pickle else folder
+        trained = train(training_set, candidate.model, candidate.settings, TrainingJob(how, out))
     parts = training_set.split(seed)
     model, cohort = trained.model, parts.validation if options.validation else parts.test
     if not (options.validation and parts.test_from):  # those patients' records end at the cut

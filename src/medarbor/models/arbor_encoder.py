@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -55,10 +55,7 @@ class EncoderConfig(TimelineConfig, NetworkConfig):
 
     def for_records(self, patients: int, given: Collection[str]) -> Self:
         """The settings for pre-training on so many patients. Those that were `given` stay as they are."""
-        chosen: dict[str, Any] = {}
-        for least, values in _BY_RECORDS.items():
-            chosen |= values if patients >= least else {}
-        return self.model_copy(update={key: chosen[key] for key in chosen if key not in given})
+        return self.with_defaults(_BY_RECORDS, patients, given)
 
     def stages(self) -> list[tuple[Stage, int]]:
         return [("pretraining", self.pretrain_epochs)] if self.pretrain else []

@@ -19,7 +19,7 @@ from medarbor.features.batch import Batch
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Floats, Ints, Ragged
 from medarbor.models.arbor_encoder import ArborEncoder, EncoderConfig, Members
-from medarbor.models.base import Fit, NetworkConfig, Share, Stage, Width
+from medarbor.models.base import NetworkConfig, Share, Stage, Width
 from medarbor.models.encoders.fitted import FittedArrays
 from medarbor.models.encoders.record import shared_nodes, shared_rows
 from medarbor.models.encoders.state import State
@@ -184,7 +184,7 @@ class ArborRisk(ArborOnset):
         losses = super().loss(batch.take(kept), answers.take(kept)) / self.tensor(chances[kept])
         return losses.new_zeros(len(batch)).index_copy(0, self.tensor(kept), losses)
 
-    def finish(self, train: Examples, validation: Examples, fit: Fit) -> None:
+    def finish(self, train: Examples, validation: Examples) -> None:
         config, reader = self.config, self.encoder.reader
         sample = reader(reader.sample(train.batch))
         cells = self.table.fit(sample, self._vectors(sample)) * self.schema.periods

@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Callable, Collection, Iterator
-from typing import Annotated, Any, ClassVar, Literal, Protocol, Self, runtime_checkable
+from collections.abc import Collection, Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -25,6 +25,7 @@ from medarbor.events.schema import KINDS, Kind
 from medarbor.features.batch import Batch
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Ints, Ragged
+from medarbor.models.encoders.code_tables import CodeTable
 from medarbor.models.encoders.series import QUESTION_COST, affordable_runs, shared_costs
 from medarbor.models.ops import like, multi_hot
 from medarbor.models.samples import Sample, some_questions
@@ -58,9 +59,12 @@ class Config(BaseModel):
 
     def sized(self, questions: int, patients: int, given: Collection[str]) -> Self:
         """The settings for a training set of this size. Those that were `given` stay as they are."""
-        reached = [values for least, values in self.BY_SIZE.items() if questions >= least]
-        chosen = {key: value for values in reached for key, value in values.items()}
-        return self.model_copy(update={key: chosen[key] for key in chosen if key not in given})
+        return self.with_defaults(self.BY_SIZE, questions, given)
+
+    def with_defaults(self, by_size: Mapping[int, dict[str, Any]], size: int, given: Collection[str]) -> Self:
+        reached = [values for least, values in by_size.items() if size >= least]
+        chosen = {key: value for values in reached for key, value in values.items() if key not in given}
+        return self.model_copy(update=chosen)
 
     def kinds(self, task: Task) -> tuple[Kind, ...]:
         """The kinds of code that the model reads."""
@@ -175,6 +179,8 @@ class Model(nn.Module):
     """The kinds of answer that it can give. It works for every task with one of them."""
     reads_timeline: ClassVar[bool] = False
     """On the tasks of codes: whether it uses the observations, age and sex of `--record whole`."""
+    needs_pickle: ClassVar[bool] = False
+    """Whether only a pickle could hold it, so that it cannot be saved."""
     config: Config
     anchor: Tensor
     deadline: float = math.inf
@@ -195,6 +201,10 @@ class Model(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         """Log-odds, as questions by labels or, for an outcome, as questions by periods."""
         raise NotImplementedError
+
+    def code_tables(self) -> dict[Kind, CodeTable]:
+        """The vectors of its input codes, if it has any."""
+        return {}
 
     def note_sample(self, part: str, used: Batch, train: Examples, *, weighted: bool = False) -> None:
         """Say so, in the log and in the run, if a part was fitted to only some of the questions."""
@@ -273,7 +283,14 @@ class Network(Model):
         """How long each patient takes in an epoch, in any unit that holds for all stages."""
         return examples.costs
 
-    def finish(self, train: Examples, validation: Examples, fit: "Fit") -> None:
+    def pretraining_loss(self, batch: Batch) -> Tensor:
+        """Losses to add up, for a batch of single visits or, for `arbor`, of whole records."""
+        raise NotImplementedError
+
+    def begin_epoch(self, stage: Stage, number: int) -> None:
+        """For a loss that changes as training goes on: the stage, and the epoch's number within it."""
+
+    def finish(self, train: Examples, validation: Examples) -> None:
         """Learn whatever needs the trained weights. All of it must end up in parameters or buffers."""
 
     def parameter_groups(self) -> list[dict[str, Any]]:
@@ -282,19 +299,3 @@ class Network(Model):
             {"params": [p for p in self.parameters() if p.dim() > 1], "scale": 1.0},
             {"params": [p for p in self.parameters() if p.dim() <= 1], "scale": 1.0, "weight_decay": 0.0},
         ]
-
-
-Fit = Callable[[Network, Examples, float], object]
-"""The training loop, for a network that is part of another: its training examples, and a deadline."""
-
-
-@runtime_checkable
-class Scheduled(Protocol):
-    def begin_epoch(self, stage: Stage, number: int) -> None:
-        """For a loss that changes as training goes on: the stage, and the epoch's number within it."""
-
-
-@runtime_checkable
-class Pretrains(Protocol):
-    def pretraining_loss(self, batch: Batch) -> Tensor:
-        """Losses to add up, for a batch of single visits or, for `arbor`, of whole records."""

@@ -88,6 +88,11 @@ def bag(table: Tensor, rows: Ragged, weights: Tensor | None = None) -> Tensor:
     return stacked_bags(table[None], rows, None if weights is None else weights[None]).squeeze(0)
 
 
+def mean_bag(table: Tensor, rows: Ragged) -> Tensor:
+    """For each row, the mean of the table's vectors that it lists."""
+    return bag(table, rows, like(1 / rows.lengths[rows.rows], table))
+
+
 def compact(rows: Ragged) -> tuple[Ints, Ragged]:
     """The distinct values, and the rows renumbered to point into them."""
     if rows.values.min(initial=0) < 0 or rows.values.max(initial=0) > 32 * len(rows.values):

@@ -164,10 +164,8 @@ def patients_to_score(trained: TrainedModel, data: NewData, *, include_trained: 
         whom = "the data's test patients"
     elif overlap.parts and TEST in overlap.parts.values() and not include_trained:
         keep(cohort.among({patient for patient, part in overlap.parts.items() if part == TEST}), others)
-        cohort, whom = (
-            cohort.take(np.argsort(cohort.signatures, kind="stable")),
-            "the run's own test patients",
-        )
+        cohort = cohort.take(np.argsort(cohort.signatures, kind="stable"))
+        whom = "the run's own test patients"
     learnt = 0 if include_trained else keep(~cohort.among(overlap.learnt_from), "the run learnt from them")
     if learnt:
         whom = f"{whom.removeprefix('all ')} whom the run never learnt from"

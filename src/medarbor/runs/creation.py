@@ -71,9 +71,8 @@ class TrainingJob:
             )
 
     @property
-    def deadline(self) -> float | None:
-        seconds = self.options.seconds()
-        return seconds and self.started + seconds
+    def deadline(self) -> float:
+        return self.started + self.options.seconds()
 
     @property
     def checkpoint(self) -> Path | None:
@@ -135,7 +134,7 @@ def train(
                 storage.write(job.out, trained, overwrite=options.overwrite)
                 for path in filter(None, checkpoint_paths(job.checkpoint)):
                     path.unlink(missing_ok=True)
-    if job.deadline and (late := time.monotonic() - job.deadline) > 1:
+    if (late := time.monotonic() - job.deadline) > 1:
         log.warning(
             f"The run took {late:.0f} s over {option('time_limit')}: reading and preparing cannot be cut "
             "short."

@@ -25,7 +25,8 @@ from medarbor.features import molecules
 from medarbor.features.vocabulary import NO_CODES, Vocabulary
 from medarbor.io.outputs import replacing_folder
 from medarbor.io.write import spreadsheet_text
-from medarbor.models import MODELS, build_baseline, find_model
+from medarbor.models import MODELS, build_baseline
+from medarbor.models.base import Model
 from medarbor.models.own.names import find_own
 from medarbor.options import Device
 from medarbor.runs.explain.coefficients import coefficients
@@ -89,26 +90,17 @@ def check_target(folder: Path, *, overwrite: bool) -> None:
         raise MedarborError(f"Cannot save to {folder}: {parent} is not writable. Choose another folder.")
 
 
-def check_savable(name: str, target: str) -> None:
-    if not can_save(find_model(name, target)[0]):
-        raise _unsavable(name)
-
-
-def can_save(model: object) -> bool:
-    return not getattr(model, "needs_pickle", False)
-
-
-def _unsavable(name: str) -> MedarborError:
-    return MedarborError(
-        f"A run of {name} cannot be saved, since only a pickle could hold it. Use it in `train` or `compare` "
-        "without saving, or train `boosted`."
-    )
+def check_savable(name: str, model: Model | type[Model]) -> None:
+    if model.needs_pickle:
+        raise MedarborError(
+            f"A run of {name} cannot be saved, since only a pickle could hold it. Use it in `train` or "
+            "`compare` without saving, or train `boosted`."
+        )
 
 
 def write(folder: Path, trained: TrainedModel, *, overwrite: bool) -> None:
     """Write beside the target and rename, so that it is either whole or as it was."""
-    if not can_save(trained.model):
-        raise _unsavable(trained.name)
+    check_savable(trained.name, trained.model)
     check_target(folder, overwrite=overwrite)
     schema, baselines = trained.model.schema, {k: m for k, m in trained.models.items() if k != trained.name}
     roles = {"label": schema.labels, **{str(kind): known for kind, known in schema.inputs.items()}}

@@ -145,10 +145,8 @@ def require_follow_up(follow_up: FollowUp, spans: Sequence[Span], *, scoring: bo
     """Refuse a span at which a few questions would have to stand in for all the censored."""
     whom, fewest = ("the scored patients", 3) if scoring else ("the training patients", 10)
     for span in spans:
-        reaching, censored = (
-            int(follow_up.at_risk(np.array(span.days))),
-            int(follow_up.censored(span.days).sum()),
-        )
+        reaching = int(follow_up.at_risk(np.array(span.days)))
+        censored = int(follow_up.censored(span.days).sum())
         if reaching < min(censored, max(fewest, censored // 100)):
             middle = np.median(follow_up.durations[follow_up.censored(span.days)])
             raise MedarborError(

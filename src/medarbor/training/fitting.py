@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -38,7 +37,7 @@ from medarbor.training.continuing import (
     with_codes_of,
 )
 from medarbor.training.hardware import find_device, seed_torch
-from medarbor.training.loop import MIN_VALIDATION_PATIENTS, TrainingData, fit, fit_part
+from medarbor.training.loop import MIN_VALIDATION_PATIENTS, TrainingData, fit
 from medarbor.training.progress import Progress
 from medarbor.training.splits import Splits
 from medarbor.training.training_set import TrainingSet, with_molecules
@@ -68,7 +67,7 @@ def fit_model(
     options: TrainingOptions,
     checkpoint_path: Path | None,
     progress: Progress,
-    deadline: float | None = None,
+    deadline: float = math.inf,
     source: Model | None = None,
 ) -> Fitted:
     """Call it within `training_hardware`. With a `source`, training goes on from that network."""
@@ -87,7 +86,7 @@ def fit_model(
     if isinstance(config, EncoderConfig):
         config = config.for_records(len(parts.train), settings)
 
-    def after(share: float, end: float = deadline or math.inf) -> float:
+    def after(share: float, end: float = deadline) -> float:
         """The moment at which that share of the time that is left will have passed."""
         return monotonic() + (end - monotonic()) * share
 
@@ -113,7 +112,7 @@ def fit_model(
         resume = options.resume and checkpoint is not None and checkpoint.path.exists()
         if options.resume and not resume and path == checkpoint_path:
             log.warning("There is no checkpoint at %s, so training starts from the beginning.", path)
-        until = deadline and after(model.loop_share, end)
+        until = after(model.loop_share, end)
         with starting_from(model, source, share, data) if source else nullcontext():
             epochs = fit(
                 model,
@@ -127,7 +126,7 @@ def fit_model(
             )
         model.deadline = after(_BEFORE_CALIBRATING, end)
         seed_torch(seed, device)
-        model.finish(data.train, data.validation, partial(fit_part, seed=seed))
+        model.finish(data.train, data.validation)
         return model, epochs
 
     kept = 0.0

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from medarbor.errors import DivergedError, MedarborError, option, setting
 from medarbor.features.examples import Examples
-from medarbor.models.base import Network, Scheduled, Stage
+from medarbor.models.base import Network, Stage
 from medarbor.training.checkpoint import Checkpoint, Epoch
 from medarbor.training.hardware import processes, rank, seed_torch, together, total
 from medarbor.training.pace import Pace
@@ -49,7 +49,7 @@ def fit(
     resume: bool = False,
     progress: Progress = lambda text, done: None,
     prepared: bool = False,
-    deadline: float | None = None,
+    deadline: float = math.inf,
 ) -> list[Epoch]:
     """Train, and leave the network with the weights of the best epoch of its last kind of stage.
 
@@ -68,7 +68,7 @@ def fit(
         elif not prepared:
             progress("preparing", 0)
             network.prepare(data.train, data.validation)
-        if deadline is not None:
+        if deadline < math.inf:
             deadline -= _time_to_finish(network, data.validation, deadline)
     stepper = Steps(network)
     best, optimizer = saved.get("best", {}), _optimizer(network, saved.get("optimizer", {}))
@@ -95,8 +95,7 @@ def fit(
         rng = np.random.default_rng([seed, number, rank() + 1])
         seed_torch(int(rng.integers(2**62)), device)
 
-        if isinstance(network, Scheduled):
-            network.begin_epoch(stage, within)
+        network.begin_epoch(stage, within)
         network.train()
         work_by_patient = network.work(examples)
         loss, steps, spent, left = 0.0, 0, 0.0, int(work_by_patient.sum())
@@ -111,7 +110,7 @@ def fit(
             optimizer.step()
             work, steps = int(work_by_patient[batches[steps]].sum()), steps + 1
             pace.count_step(work, left := left - work)
-            if deadline is not None:  # all processes go by the same clock
+            if deadline < math.inf:  # all processes go by the same clock
                 spent = total([pace.spent()], device)[0] / processes()
             share = min(max(steps / len(batches), spent), 1)
             progress(f"{stage}, epoch {within + 1} of {length}", (number + share) / len(plan))
@@ -146,12 +145,6 @@ def fit(
         network.load_state_dict(best)
     network.eval()
     return epochs
-
-
-def fit_part(network: Network, train: Examples, deadline: float, seed: int) -> None:
-    """Train a small network that is part of another, with no validation and no checkpoint."""
-    nobody = train.take(np.zeros(0, np.int64))
-    fit(network, TrainingData(train, nobody), seed, deadline=deadline if deadline < math.inf else None)
 
 
 def _restore(network: Network, weights: dict[str, Tensor], checkpoint: Checkpoint) -> None:

@@ -21,9 +21,9 @@ class Pace:
     """Work is counted in any unit. With a deadline, each epoch gets its share of the time that is left, so
     every stage runs and the learning rate still falls to its end."""
 
-    def __init__(self, work: float, deadline: float | None) -> None:
-        """`deadline` is a value of `time.monotonic`."""
-        self.left, self.deadline = work, math.inf if deadline is None else deadline
+    def __init__(self, work: float, deadline: float) -> None:
+        """`deadline` is a value of `time.monotonic`, or infinite."""
+        self.left, self.deadline = work, deadline
         self._steps, self._work, self._since = 0, 0.0, 0.0
         self._began, self._allowed, self._said = monotonic(), math.inf, False
 

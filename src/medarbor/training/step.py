@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 from medarbor.features.batch import Batch
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Ints
-from medarbor.models.base import Network, Pretrains
+from medarbor.models.base import Network
 from medarbor.training.hardware import processes, rank, together, total
 from medarbor.training.precision import mixed_precision
 
@@ -29,7 +29,6 @@ def summed_loss(
     config, (questions, batch) = network.config, part or _whole(examples)
     with mixed_precision(network.anchor.device, network.training and config.mixed_precision):
         if pretraining:
-            assert isinstance(network, Pretrains)
             return network.pretraining_loss(batch).sum()
         if rng is not None and config.code_dropout and network.schema.inputs:
             batch = batch.drop_codes(config.code_dropout, rng)

@@ -12,7 +12,7 @@ from medarbor.features.record import UNIT
 from medarbor.features.vocabulary import Vocabulary
 from medarbor.models.base import Model
 from medarbor.models.encoders.code_tables import CodeTable
-from medarbor.models.ops import bag, like
+from medarbor.models.ops import mean_bag
 from medarbor.models.papers.gbert import OntologyTable
 from medarbor.terminology import labs, translate
 from medarbor.terminology.codes import BUILT_IN
@@ -103,10 +103,6 @@ def _has_other_version(ours: Vocabulary, theirs: Vocabulary) -> bool:
     return ("ICD1" in here and "ICD9" in there) or ("ICD9" in here and "ICD1" in there)
 
 
-def _means(table: Tensor, rows: Ragged) -> Tensor:
-    return bag(table, rows, like(1 / rows.lengths[rows.rows], table))
-
-
 def _row_nodes(table: CodeTable) -> Ints | None:
     """The node of each row of a table's `basic`, or None if its vectors are sums of several rows."""
     if isinstance(table, OntologyTable):
@@ -126,13 +122,13 @@ def _inherit_vectors(table: CodeTable, donor: CodeTable) -> bool:
             pairs = counterparts(table.vocabulary, donor.vocabulary, len(donor.vocabulary)).take(own)
             pairs = Ragged(rows[pairs.values], pairs.offsets).where(rows[pairs.values] >= 0)
             matched = np.flatnonzero(pairs.lengths)
-            table.basic[matched] = _means(donor.basic.to(table.basic), pairs.take(matched))
+            table.basic[matched] = mean_bag(donor.basic.to(table.basic), pairs.take(matched))
             return bool(len(matched))
         pairs = counterparts(table.vocabulary, donor.vocabulary, donor.known())
         nodes = np.flatnonzero(pairs.lengths[: table.known()])
         if not len(nodes):
             return False
-        wanted = _means(donor.compute(np.arange(donor.known())).to(table.basic), pairs.take(nodes))
+        wanted = mean_bag(donor.compute(np.arange(donor.known())).to(table.basic), pairs.take(nodes))
         if not like_for_like:
             wanted = _resized(wanted, table.compute(nodes))
     _solve(table, nodes, wanted)
@@ -184,7 +180,7 @@ def _inherit_tensor(ours: Tensor, theirs: Tensor, network: Model, source: Model)
             ours, theirs = ours.movedim(axis, 0), theirs.movedim(axis, 0)
             if ours.shape[1:] != theirs.shape[1:] or not len(matched):
                 return False
-            ours[matched] = _means(theirs.reshape(len(theirs), -1), rows.take(matched)).view(
+            ours[matched] = mean_bag(theirs.reshape(len(theirs), -1), rows.take(matched)).view(
                 -1, *ours.shape[1:]
             )
             return True

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from functools import cache, lru_cache
 from importlib.resources import files
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from medarbor.errors import MedarborError, option
@@ -20,9 +22,6 @@ from medarbor.models.encoders.series import new_rows, so_far
 from medarbor.models.heads.summary_table import SummaryTable
 from medarbor.targets.risk import outcomes
 from medarbor.tasks.schema import Schema
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_matrix
 
 _VERSIONS = {"ICD9CM": 9, "ICD10CM": 10, "ICD10": 10}
 _SLIGHT_PENALTY = 0.1
@@ -97,15 +96,11 @@ class Comorbidity(Model):
         super().__init__(config, schema)
         self.fitted = FittedArrays(weights=np.zeros(0, np.float32))
 
-    def _features(self, batch: Batch) -> "csr_matrix":
-        from scipy import sparse
-
+    def _features(self, batch: Batch) -> csr_matrix:
         columns = [points(self.config.SCORE, batch), (batch.age - 60) / 10, batch.female - 0.5]
-        return sparse.csr_matrix(np.nan_to_num(np.column_stack(columns)), dtype=np.float32)
+        return csr_matrix(np.nan_to_num(np.column_stack(columns)), dtype=np.float32)
 
     def prepare(self, train: Examples, validation: Examples) -> None:
-        from scipy import sparse
-
         if not any(node.partition(":")[0] in _VERSIONS for node in self.schema.variables.nodes):
             raise MedarborError(
                 f"{self.config.SCORE} counts ICD-9 and ICD-10 diagnoses, and no training patient has one.",

@@ -1,8 +1,7 @@
 """Cox's proportional hazards on the summaries of a timeline: one model for each cause."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from medarbor.features.batch import Batch
@@ -16,9 +15,6 @@ from medarbor.targets.metrics.follow_up import cumulative
 from medarbor.targets.metrics.risk import log_odds
 from medarbor.targets.times_to_event import steps_of
 from medarbor.tasks.schema import Schema
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_matrix
 
 _MOST_LOG_RATIO = 30
 
@@ -74,7 +70,7 @@ class Cox(Regression):
         return self.tensor(log_odds(by_period / spared.clip(1e-12)))
 
 
-def _ratios(rows: "csr_matrix", weights: Floats) -> Floats:
+def _ratios(rows: csr_matrix, weights: Floats) -> Floats:
     ratios: Floats = np.exp(
         (rows @ weights.astype(np.float32)).clip(-_MOST_LOG_RATIO, _MOST_LOG_RATIO), dtype=float
     )

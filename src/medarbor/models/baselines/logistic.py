@@ -4,11 +4,12 @@ import logging
 import warnings
 from collections.abc import Iterator
 from itertools import compress
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
+from scipy.sparse import csr_matrix
 from torch import Tensor, nn
 
 from medarbor.errors import option
@@ -30,9 +31,6 @@ from medarbor.models.heads.summary_table import (
 from medarbor.models.ops import bag, gather
 from medarbor.tasks.base import Task
 from medarbor.tasks.schema import Schema
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_matrix
 
 log = logging.getLogger("medarbor")
 
@@ -106,20 +104,17 @@ class Logistic(Model):
         scores = self.base_rates().repeat(len(batch), 1)
         return scores.index_copy(1, self.tensor(self.fitted), logits + self.weights[-1])
 
-    def _table(self, examples: Examples) -> tuple["csr_matrix", Any]:
+    def _table(self, examples: Examples) -> tuple[csr_matrix, Any]:
         """Questions by features, and questions by the fitted labels."""
-        from scipy import sparse  # a slow import that only training needs
 
-        def matrix(rows: Ragged, width: int) -> "csr_matrix":
-            return sparse.csr_matrix(
-                (np.ones(len(rows.values)), rows.values, rows.offsets), (len(rows), width)
-            )
+        def matrix(rows: Ragged, width: int) -> csr_matrix:
+            return csr_matrix((np.ones(len(rows.values)), rows.values, rows.offsets), (len(rows), width))
 
         visits, codes = examples.batch.visits, matrix(self.features(examples.batch), len(self.weights) - 1)
         answers = matrix(examples.answers, self.schema.labels.size).tocsc()[:, self.fitted]
         return matrix(visits.recent(self.config.window), visits.steps) @ codes, answers
 
-    def _fit(self, counts: "csr_matrix", answers: Any, labels: Ints, strength: float) -> Floats:
+    def _fit(self, counts: csr_matrix, answers: Any, labels: Ints, strength: float) -> Floats:
         """The weights of some of the fitted labels. One in all visits, or in none, keeps its base rate."""
         from sklearn.linear_model import LogisticRegression
 
@@ -140,7 +135,7 @@ class Logistic(Model):
                 weights[:, column] = self._fewest(solver, counts, has)
         return weights
 
-    def _fewest(self, solver: Any, counts: "csr_matrix", has: Flags) -> Floats:
+    def _fewest(self, solver: Any, counts: csr_matrix, has: Flags) -> Floats:
         """With `terms`, the codes that move the log-odds most are fitted again on their own."""
         weights, most = _weights(solver, counts, has), self.config.terms
         if most and np.count_nonzero(weights[:-1]) > most:
@@ -163,7 +158,7 @@ class Logistic(Model):
         weights = self._fit(counts, answers, np.arange(len(self.fitted)), float(self.strength))
         self.weights.copy_(self.tensor(weights))
 
-    def _best_strength(self, counts: "csr_matrix", answers: Any, validation: Examples) -> float:
+    def _best_strength(self, counts: csr_matrix, answers: Any, validation: Examples) -> float:
         """Weaken the penalty until the validation loss rises, for labels of every frequency.
 
         The best strength is where a parabola through the least loss and its two neighbours is lowest.
@@ -224,7 +219,7 @@ class Regression(Model):
         held_out = SummaryTable.of(self.summaries, validation, len(table))
         return table.scaled(self.scale, self.summaries), held_out.scaled(self.scale, self.summaries)
 
-    def terms(self, batch: Batch) -> "csr_matrix":
+    def terms(self, batch: Batch) -> csr_matrix:
         return self.scale(self.summaries, self.summaries(batch))
 
     def size(self) -> int:
@@ -280,13 +275,13 @@ class PenalisedLogistic:
         return fitted
 
 
-def linear_scores(rows: "csr_matrix", weights: Floats, periods: int) -> Floats:
+def linear_scores(rows: csr_matrix, weights: Floats, periods: int) -> Floats:
     """Questions by periods. The last weight is the intercept."""
     scores: Floats = with_periods(rows, periods) @ weights[:-1] + weights[-1]
     return scores.reshape(-1, periods)
 
 
-def _weights(solver: Any, rows: "csr_matrix", cases: Flags, weights: Floats | None = None) -> Floats:
+def _weights(solver: Any, rows: csr_matrix, cases: Flags, weights: Floats | None = None) -> Floats:
     """The coefficients and then the intercept. The setting `iterations` may stop the solver early."""
     with warnings.catch_warnings(action="ignore"):
         solver.fit(rows, cases, weights)

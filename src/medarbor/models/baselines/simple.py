@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from medarbor.events.schema import Kind
@@ -80,8 +81,6 @@ class AgeSex(Model):
         self.register_buffer("log_odds", torch.zeros(_CELLS, schema.labels.size * schema.periods))
 
     def prepare(self, train: Examples, validation: Examples) -> None:
-        from scipy import sparse
-
         answers, size = train.answers, self.log_odds.shape[1]
         assert isinstance(answers, TimesToEvent)
         younger, share = _cells(train.batch.age, train.batch.female)

@@ -1,12 +1,11 @@
 """Ways to give each code a vector: its own, or a sum over its ancestors. The papers add their own ways."""
 
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from medarbor.events.schema import Kind
 from medarbor.features.ragged import Floats, Ints, Ragged
 from medarbor.features.vocabulary import Vocabulary
 from medarbor.models.ops import bag, compact, gather, like
@@ -65,12 +64,6 @@ class CodeTable(nn.Module):
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         self._all = None
         super()._load_from_state_dict(*args, **kwargs)
-
-
-@runtime_checkable
-class Embeds(Protocol):
-    def code_tables(self) -> dict[Kind, CodeTable]:
-        """The model's vectors for its input codes."""
 
 
 class PlainTable(CodeTable):

@@ -73,8 +73,6 @@ class Moments(NamedTuple):
     @property
     def trend(self) -> Floats:
         """The slope over time, times the times' own spread."""
-        size, is_level = (
-            np.maximum(self.size, 1),
-            self.products**2 <= _ROUNDING * self.squares * self.day_squares,
-        )
+        size = np.maximum(self.size, 1)
+        is_level = self.products**2 <= _ROUNDING * self.squares * self.day_squares
         return np.where(is_level, 0, self.products / size / np.sqrt(self.day_squares / size + 1e-12))

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_matrix
 from torch import nn
 
 from medarbor.features.batch import Batch
@@ -12,9 +13,6 @@ from medarbor.features.ragged import Flags, Floats, Ints
 from medarbor.features.vocabulary import Vocabulary
 from medarbor.models.encoders.fitted import HOUR, FittedArrays, Ranges, window
 from medarbor.models.encoders.series import Rows, Series
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_matrix
 
 _SHARES = (0.15, 0.5)
 """The two windows hold about these shares of the training questions' rows."""
@@ -54,7 +52,7 @@ class Summaries(nn.Module):
     def __len__(self) -> int:
         return len(self.fitted["features"])
 
-    def fit(self, questions: Batch) -> "csr_matrix":
+    def fit(self, questions: Batch) -> csr_matrix:
         """Choose the windows, and the commonest features that are not copies. Returns the sample's table."""
         size, sample = len(self.variables), questions.timeline
         measured = np.isfinite(sample.values)
@@ -98,12 +96,10 @@ class Summaries(nn.Module):
         within = "" if np.isinf(days) else f" in {days * 24:.0f} h" if days < 1 else f" in {days:.0f} d"
         return f"{name}{'' if name == 'days since' else ' of'} {self.variables.nodes[node]}{within}"
 
-    def forward(self, batch: Batch) -> "csr_matrix":
-        from scipy import sparse  # a slow import that the other models do not need
-
+    def forward(self, batch: Batch) -> csr_matrix:
         parts = [[each[cells[1] >= 0] for each in cells] for cells in self._in_columns(batch)]
         rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
-        return sparse.csr_matrix((values, (rows, columns)), (len(batch), len(self)))
+        return csr_matrix((values, (rows, columns)), (len(batch), len(self)))
 
     def dense(self, batch: Batch) -> Floats:
         """The same table, with 0 for what is missing, and in the order in which trees read it."""
@@ -123,7 +119,7 @@ class Summaries(nn.Module):
             yield questions, places.take(nodes), values
 
     @cached_property
-    def _ancestry(self) -> "csr_matrix":
+    def _ancestry(self) -> csr_matrix:
         return ancestry(self.variables)
 
     def _cells(self, batch: Batch) -> Iterator[Cells]:
@@ -137,14 +133,12 @@ class Summaries(nn.Module):
             yield known, np.zeros_like(known), fact[known]
 
     def _counts(self, series: Series) -> Iterator[Cells]:
-        from scipy import sparse
-
         cells, shape = series.by_question(), (len(series.now), len(self.variables))
         starts = [series.within(days) for days in self.fitted["windows"][0]]
         for counts in (*map(series.count, starts), series.total(series.rows.is_principal, starts[0])):
             some = cells.where(counts[cells.values] > 0)
             parts = counts[some.values].astype(np.float32), series.variables[some.values], some.offsets
-            under_ancestors = (sparse.csr_matrix(parts, shape) @ self._ancestry).tocoo()
+            under_ancestors = (csr_matrix(parts, shape) @ self._ancestry).tocoo()
             yield under_ancestors.row, under_ancestors.col, under_ancestors.data
         yield series.questions, series.variables, series.days_ago(series.last)
 
@@ -175,7 +169,7 @@ class Summaries(nn.Module):
             yield from (cells(several, each) for each in (spread, trend))
 
 
-def commonest_columns(table: "csr_matrix", allowed: Flags, most: int) -> Ints:
+def commonest_columns(table: csr_matrix, allowed: Flags, most: int) -> Ints:
     """So many of the allowed columns, in order, of which none is a copy of another."""
     columns, support = np.flatnonzero(allowed), np.bincount(table.indices, minlength=len(allowed))
     fingerprints = np.random.default_rng(0).random(table.shape[0]) @ table
@@ -183,12 +177,10 @@ def commonest_columns(table: "csr_matrix", allowed: Flags, most: int) -> Ints:
     return np.sort(distinct[np.argsort(-support[distinct], kind="stable")[:most]])
 
 
-def ancestry(variables: Vocabulary) -> "csr_matrix":
+def ancestry(variables: Vocabulary) -> csr_matrix:
     """Nodes by nodes: 1 where the column's is the row's own, or one of its ancestors."""
-    from scipy import sparse
-
     lineages = variables.lineages
-    return sparse.csr_matrix((np.ones(len(lineages.values), np.float32), lineages.values, lineages.offsets))
+    return csr_matrix((np.ones(len(lineages.values), np.float32), lineages.values, lineages.offsets))
 
 
 class Scale(Ranges):
@@ -203,14 +195,12 @@ class Scale(Ranges):
         super().__init__()
         self.arrays["age_and_sex"] = np.ones(1, np.float32)
 
-    def fit_to(self, summaries: Summaries, rows: "csr_matrix") -> None:
+    def fit_to(self, summaries: Summaries, rows: csr_matrix) -> None:
         some = rows[:: rows.nnz // _SAMPLE_CELLS + 1]
         self.fit(some.indices, _logs(summaries, some), len(summaries))
         self.update(age_and_sex=np.array([_AGE_AND_SEX_FACTOR]))
 
-    def forward(self, summaries: Summaries, rows: "csr_matrix") -> "csr_matrix":
-        from scipy import sparse
-
+    def forward(self, summaries: Summaries, rows: csr_matrix) -> csr_matrix:
         counts, logs = summaries.are_counts[rows.indices], _logs(summaries, rows)
         scores = self.standardise(rows.indices, logs)
         # A count that is always large, such as that of a vital sign, is brought down to the others' scale.
@@ -225,7 +215,7 @@ class Scale(Ranges):
         return design
 
 
-def _logs(summaries: Summaries, rows: "csr_matrix") -> Floats:
+def _logs(summaries: Summaries, rows: csr_matrix) -> Floats:
     """The cells' values, with counts and days on the log scale."""
     counts, days = (flags[rows.indices] for flags in (summaries.are_counts, summaries.are_days))
     values: Floats = rows.data.copy()

@@ -15,7 +15,7 @@ from medarbor.models.encoders.code_tables import AncestorSums, commonest_lineage
 from medarbor.models.encoders.fitted import FittedArrays, Ranges, window
 from medarbor.models.encoders.series import Rows, Series
 from medarbor.models.ensemble import Linears
-from medarbor.models.ops import bag, compact, gather, like
+from medarbor.models.ops import bag, compact, gather, like, mean_bag
 
 _AGES = np.arange(0, 101, 10)
 AGE_AND_SEX = len(_AGES) + 4
@@ -90,10 +90,8 @@ class Measured(nn.Module):
         self.members, self.width = members, width
         self.inputs = nn.Parameter(torch.randn(self.most, 4, members * width) * 0.06)
         self.periods = nn.Parameter(torch.zeros(_PERIODS, members * width))
-        self.read, self.carry = (
-            Linears(members, width, 2 * width),
-            Linears(members, width, 2 * width, bias=False),
-        )
+        self.read = Linears(members, width, 2 * width)
+        self.carry = Linears(members, width, 2 * width, bias=False)
 
     def fit(self, sample: Timeline) -> None:
         measured = np.isfinite(sample.values)
@@ -111,9 +109,8 @@ class Measured(nn.Module):
         steps by measurements by (the latest mean, how far that is from usual, the count, whether any yet)."""
         slots, edges = self.fitted["slots"], self.fitted["edges"]
         series = Series(batch, rows.where((slots[rows.variables] >= 0) & np.isfinite(rows.values)))
-        scores = (self.ranges.standardise(series.rows.variables, series.rows.values) * _WHOLE).astype(
-            np.int64
-        )
+        standardised = self.ranges.standardise(series.rows.variables, series.rows.values)
+        scores = (standardised * _WHOLE).astype(np.int64)
         # Questions by periods by slots: first since each period began, and then within it.
         counts, sums = np.zeros((2, len(batch), _PERIODS + 1, int(slots.max()) + 1), np.int64)
         for period, days in enumerate([np.float32(np.inf), *edges[::-1]], _PERIODS - 1 - len(edges)):
@@ -136,10 +133,8 @@ class Measured(nn.Module):
         if drop:
             table *= ((torch.rand(count, table.shape[1], 1) >= drop) / (1 - drop)).numpy()[questions]
         # All first steps come first, then all second steps, with the longest questions first in each.
-        lengths, numbers = (
-            np.bincount(questions),
-            np.arange(len(questions)) - np.searchsorted(questions, questions),
-        )
+        lengths = np.bincount(questions)
+        numbers = np.arange(len(questions)) - np.searchsorted(questions, questions)
         order, sizes = np.lexsort((-lengths[questions], numbers)), np.bincount(numbers).tolist()
         x = like(table[order], self.inputs).flatten(1) @ self.inputs[: table.shape[1]].flatten(0, 1)
         x = F.gelu(x + gather(self.periods, periods[order])).view(-1, self.members, self.width)
@@ -148,15 +143,9 @@ class Measured(nn.Module):
             before = steps[-1][: len(gates)] if steps else torch.zeros_like(gates[..., : self.width])
             keep, new = (gates + self.carry(before) if steps else gates).chunk(2, 2)
             steps.append(torch.lerp(new.tanh(), before, keep.sigmoid()) if steps else new.tanh())
-        own, every = (
-            Ragged(np.argsort(order), offsets_of(np.bincount(questions, minlength=count))),
-            torch.cat(steps),
-        )
-        last = numbers == lengths[questions] - 1
-        pooled = (
-            bag(every.flatten(1), own.where(last)),
-            bag(every.flatten(1), own, like(1 / lengths[questions], x)),
-        )
+        own = Ragged(np.argsort(order), offsets_of(np.bincount(questions, minlength=count)))
+        every, last = torch.cat(steps), numbers == lengths[questions] - 1
+        pooled = bag(every.flatten(1), own.where(last)), mean_bag(every.flatten(1), own)
         return torch.cat([each.view(count, self.members, self.width) for each in pooled], 2)
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.sparse import csr_matrix
 
 from medarbor.features.free_text import MIN_PATIENTS
 from medarbor.features.ragged import Floats, Ints
@@ -13,9 +13,6 @@ from medarbor.models.encoders.fitted import FittedArrays
 from medarbor.models.encoders.summaries import Summaries
 from medarbor.models.heads.summary_table import SummaryTable
 from medarbor.targets.metrics.calibration import sigmoid
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_matrix
 
 _STATISTICS = ("count", "last", "first", "mean", "least", "greatest")
 """Those that can be worked out by hand."""
@@ -35,7 +32,7 @@ class Card(FittedArrays):
     def __init__(self) -> None:
         super().__init__(features=np.zeros(0, np.int64), table=np.zeros((4, 0)))
 
-    def forward(self, summaries: Summaries, rows: "csr_matrix") -> "csr_matrix":
+    def forward(self, summaries: Summaries, rows: csr_matrix) -> csr_matrix:
         return _terms(rows, self["features"], self["table"])
 
     def choose(self, summaries: Summaries, train: SummaryTable, most: int, fit: Fit) -> None:
@@ -51,7 +48,7 @@ class Card(FittedArrays):
         self.update(features=features[chosen], table=table[:, chosen])
 
 
-def _terms(rows: "csr_matrix", features: Ints, table: Floats) -> "csr_matrix":
+def _terms(rows: csr_matrix, features: Ints, table: Floats) -> csr_matrix:
     terms = rows[:, features]
     low, high, centre, scale = table.astype(np.float32)
     columns = terms.indices
@@ -60,7 +57,7 @@ def _terms(rows: "csr_matrix", features: Ints, table: Floats) -> "csr_matrix":
     return terms
 
 
-def _candidates(summaries: Summaries, rows: "csr_matrix") -> tuple[Ints, Floats]:
+def _candidates(summaries: Summaries, rows: csr_matrix) -> tuple[Ints, Floats]:
     """The summary of each possible term, and a column of its low, high, centre and scale."""
     columns, features, table = rows.tocsc(), [], []
     measured = np.flatnonzero(summaries.ranges.varies)
@@ -90,7 +87,7 @@ def _rounded(value: float) -> float:
 
 
 class _Search:
-    def __init__(self, candidates: "csr_matrix", train: SummaryTable, fit: Fit) -> None:
+    def __init__(self, candidates: csr_matrix, train: SummaryTable, fit: Fit) -> None:
         self.candidates, self.train, self.answers, self.fit = candidates.tocsc(), train, train.answers, fit
         self.squares = self.candidates.power(2)
 

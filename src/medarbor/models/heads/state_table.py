@@ -1,18 +1,16 @@
 """The state at each question as one row, beside the encoder's vector, for a linear head and trees."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_matrix
 
 from medarbor.features.ragged import Floats
 from medarbor.features.vocabulary import Vocabulary
 from medarbor.models.encoders.fitted import FittedArrays
 from medarbor.models.encoders.state import AGE_FACT, TIME_FACT, State
 from medarbor.models.encoders.summaries import ancestry, commonest_columns
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_matrix
 
 _NOT_ZERO = np.float32(1e-3)
 """Added to the statistics of a measurement that was taken, since 0 stands for what is missing."""
@@ -53,31 +51,23 @@ class StateTable(FittedArrays):
 
     def forward(self, state: State, vectors: Floats) -> Floats:
         columns, numbers = self["columns"], _numbers(state, vectors)
-        rows, split = (
-            np.empty((len(columns), len(vectors)), np.float32),
-            np.searchsorted(columns, len(numbers)),
-        )
+        rows = np.empty((len(columns), len(vectors)), np.float32)
+        split = np.searchsorted(columns, len(numbers))
         numbers.take(columns[:split], 0, out=rows[:split], mode="clip")
         self._codes(state)[:, columns[split:] - len(numbers)].toarray(out=rows[split:].T)
         rows *= self["scales"][:, None]
         return rows.T
 
-    def _every_column(self, state: State, vectors: Floats) -> "csr_matrix":
-        from scipy import sparse  # a slow import that the other models do not need
+    def _every_column(self, state: State, vectors: Floats) -> csr_matrix:
+        return sparse.hstack([csr_matrix(_numbers(state, vectors).T), self._codes(state)], format="csr")
 
-        return sparse.hstack(
-            [sparse.csr_matrix(_numbers(state, vectors).T), self._codes(state)], format="csr"
-        )
-
-    def _codes(self, state: State) -> "csr_matrix":
-        from scipy import sparse
-
+    def _codes(self, state: State) -> csr_matrix:
         codes, shape = state.codes, (len(state.codes), len(self.variables))
-        own = (sparse.csr_matrix((each, codes.values, codes.offsets), shape) for each in state.code_weights)
+        own = (csr_matrix((each, codes.values, codes.offsets), shape) for each in state.code_weights)
         return sparse.hstack([(each @ self._ancestry).log1p() for each in own], format="csr")
 
     @cached_property
-    def _ancestry(self) -> "csr_matrix":
+    def _ancestry(self) -> csr_matrix:
         return ancestry(self.variables)
 
 

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from time import monotonic
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, PositiveInt
+from scipy import sparse
+from scipy.sparse import csr_matrix
 
 from medarbor.features.batch import Batch
 from medarbor.features.examples import Examples
@@ -19,9 +21,6 @@ from medarbor.models.encoders.summaries import Summaries
 from medarbor.models.samples import spread_evenly
 from medarbor.targets.risk import outcomes
 from medarbor.targets.times_to_event import Outcomes
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_matrix
 
 log = logging.getLogger("medarbor")
 
@@ -49,7 +48,7 @@ class SummaryConfig(TimelineConfig):
 class PeriodRows(NamedTuple):
     """A row for each question and each period in which it was at risk, as any classifier can be fitted to."""
 
-    rows: "csr_matrix"
+    rows: csr_matrix
     cases: Flags
     weights: Floats
     periods: Ints
@@ -68,19 +67,17 @@ class RowsOnDemand:
 
     def __getitem__(self, questions: Ints | slice) -> Any:
         """Dense, if `read` gives them so and they are few."""
-        from scipy import sparse
-
         batch = self.batch.take(np.arange(len(self.batch))[questions])
         runs = affordable_runs(shared_costs(batch) + QUESTION_COST)
         if not runs[1:]:
             return self.read(batch)
-        return sparse.vstack([sparse.csr_matrix(self.read(batch.take(run))) for run in runs], format="csr")
+        return sparse.vstack([csr_matrix(self.read(batch.take(run))) for run in runs], format="csr")
 
 
 @dataclass(frozen=True)
 class SummaryTable:
     batch: Batch
-    rows: "csr_matrix"
+    rows: csr_matrix
     """Or `RowsOnDemand`, until `whole` or `take` reads them."""
     answers: Outcomes
     stands_for: Floats
@@ -115,11 +112,9 @@ class SummaryTable:
         if has_room:
             chances /= np.bincount(owners, chances).clip(max=1)[owners]
         questions = spread_evenly(chances, owners)
-        batch, some, stands_for = (
-            examples.batch.take(questions),
-            answers.take(questions),
-            1 / chances[questions],
-        )
+        batch = examples.batch.take(questions)
+        some = answers.take(questions)
+        stands_for = 1 / chances[questions]
         # In the periods before its own, a case is one of the others, and must weigh as they were sampled.
         weights = some.weights * rates[some.cases.astype(np.int64)] * stands_for[:, None]
         some = replace(some, weights=weights.astype(np.float32))
@@ -129,9 +124,7 @@ class SummaryTable:
         return len(self.answers)
 
     def take(self, questions: Ints) -> Self:
-        from scipy import sparse
-
-        batch, rows = self.batch.take(questions), sparse.csr_matrix(self.rows[questions])
+        batch, rows = self.batch.take(questions), csr_matrix(self.rows[questions])
         return type(self)(batch, rows, self.answers.take(questions), self.stands_for[questions], self.shift)
 
     def whole(self) -> Self:
@@ -143,10 +136,8 @@ class SummaryTable:
         """Of the outcome in each period, before any sampling."""
         return self.answers.log_odds - self.shift
 
-    def scaled(self, scale: "Callable[[Summaries, csr_matrix], csr_matrix]", summaries: Summaries) -> Self:
+    def scaled(self, scale: Callable[[Summaries, csr_matrix], csr_matrix], summaries: Summaries) -> Self:
         """The scale takes the rows in runs, since it works on several copies of what it is given."""
-        from scipy import sparse
-
         starts = range(0, max(len(self), 1), _QUESTIONS_AT_ONCE)
         runs = [scale(summaries, self.rows[start : start + _QUESTIONS_AT_ONCE]) for start in starts]
         return replace(self, rows=sparse.vstack(runs, format="csr"))
@@ -165,8 +156,6 @@ def with_periods(rows: Any, periods: int) -> Any:
     70   1       ->    70   1    10
                        70   1           10
     """
-    from scipy import sparse
-
     if periods == 1:
         return rows
     questions, which = np.divmod(np.arange(rows.shape[0] * periods), periods)

@@ -124,9 +124,8 @@ class Trees(FittedArrays):
 
     def size(self) -> int:
         """Each split has a threshold, and each leaf a value."""
-        return 1 + 2 * (
-            int(np.isfinite(self.splits.thresholds[self.splits.tests]).sum()) if self.splits else 0
-        )
+        splits = np.isfinite(self.splits.thresholds[self.splits.tests]).sum() if self.splits else 0
+        return 1 + 2 * int(splits)
 
 
 def _dense(rows: Any) -> Floats:

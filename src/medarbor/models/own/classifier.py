@@ -31,10 +31,8 @@ class Classifier(Model):
         from sklearn.base import clone
 
         super().__init__(config, schema)
-        self.summaries, self.classifier = (
-            Summaries(schema.variables, config.max_features),
-            clone(config.CLASSIFIER),
-        )
+        self.summaries = Summaries(schema.variables, config.max_features)
+        self.classifier = clone(config.CLASSIFIER)
         seeds = [
             name
             for name, value in self.classifier.get_params().items()

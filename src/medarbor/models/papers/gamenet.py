@@ -6,13 +6,13 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from medarbor.events.schema import Kind
 from medarbor.features.batch import Batch
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Ragged
-from medarbor.models.base import DrugNetworkConfig, Network, Share, Stage, Width
-from medarbor.models.encoders.code_tables import CodeTable, PlainTable
+from medarbor.models.base import DrugNetworkConfig, Share, Stage, Width
+from medarbor.models.encoders.code_tables import PlainTable
 from medarbor.models.ops import GRU, bag, dropout, gather, segment_softmax
+from medarbor.models.papers.code_network import CodeNetwork
 from medarbor.models.papers.drug_losses import entropy_loss, interaction_loss, interaction_rate, margin_loss
 from medarbor.tasks.schema import Schema
 
@@ -72,18 +72,14 @@ class DrugGraph(nn.Module):
         return vectors
 
 
-class GameNet(Network):
+class GameNet(CodeNetwork):
     target_types = ("set",)
     config: GameNetConfig
     temperature: Tensor
 
     def __init__(self, config: GameNetConfig, schema: Schema) -> None:
-        super().__init__(config, schema)
+        super().__init__(config, schema, lambda known: PlainTable(known, config.embedding, 0.05))
         dim, hidden, drugs = config.embedding, config.hidden, schema.labels.size
-        self._tables: dict[Kind, CodeTable] = {
-            kind: PlainTable(known, dim, 0.05) for kind, known in schema.inputs.items() if known.size
-        }
-        self.tables = nn.ModuleDict({str(kind): table for kind, table in self._tables.items()})
         self.encoders = nn.ModuleDict({kind: GRU(dim, hidden) for kind in self._tables})
         self.queries = nn.ModuleDict({kind: nn.Linear(hidden, dim, bias=False) for kind in self._tables})
         self.query_bias = nn.Parameter(torch.zeros(dim))
@@ -93,9 +89,6 @@ class GameNet(Network):
         self.beta = nn.Parameter(torch.tensor([0.1]), requires_grad=self.interacting is not None)
         self.output = nn.Linear(3 * dim, drugs)
         self.register_buffer("temperature", torch.tensor(config.temperature), persistent=False)
-
-    def code_tables(self) -> dict[Kind, CodeTable]:
-        return self._tables
 
     @torch.no_grad()
     def prepare(self, train: Examples, validation: Examples) -> None:

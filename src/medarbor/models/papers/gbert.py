@@ -13,11 +13,12 @@ from torch.nn import functional as F
 from medarbor.events.schema import Kind
 from medarbor.features.batch import Batch
 from medarbor.features.examples import Examples
-from medarbor.features.ragged import Ints, Ragged
+from medarbor.features.ragged import Ints, Ragged, offsets_of
 from medarbor.features.vocabulary import Vocabulary
-from medarbor.models.base import Network, NetworkConfig, Share, Stage, Width
+from medarbor.models.base import NetworkConfig, Share, Stage, Width
 from medarbor.models.encoders.code_tables import CodeTable, PlainTable
-from medarbor.models.ops import bag, compact, dropout, gather, like, running_sum, segment_softmax
+from medarbor.models.ops import bag, compact, dropout, gather, mean_bag, running_sum, segment_softmax
+from medarbor.models.papers.code_network import CodeNetwork
 from medarbor.tasks.base import Task
 from medarbor.tasks.schema import Schema
 
@@ -48,7 +49,7 @@ class GraphAttention(nn.Module):
     def forward(self, table: Tensor, edges: Ragged) -> Tensor:
         """Eq. 3, with W applied after the weighted sum instead of before it."""
         heads, _, dim = self.weight.shape
-        offsets = np.append(0, np.cumsum(np.tile(edges.lengths, heads)))
+        offsets = offsets_of(np.tile(edges.lengths, heads))
         pooled = bag(
             table, Ragged(np.tile(edges.values, heads), offsets), self.weights(table, edges).T.flatten()
         )
@@ -85,9 +86,7 @@ class OntologyTable(CodeTable):
         if self.gat is not None:
             attended: Tensor = self.gat(table, edges)
             return attended
-        return bag(
-            table, edges, like(1 / edges.lengths[edges.rows], table) if self.aggregator == "mean" else None
-        )
+        return mean_bag(table, edges) if self.aggregator == "mean" else bag(table, edges)
 
     def _enhance(self, nodes: Ints) -> tuple[Tensor, Ragged]:
         needed, edges = compact(self.ancestors.take(nodes))
@@ -226,6 +225,11 @@ class GBertConfig(NetworkConfig):
     def falls_back(self) -> bool:
         return self.graph
 
+    def table(self, vocabulary: Vocabulary) -> CodeTable:
+        if self.graph:
+            return OntologyTable(vocabulary, self.dim, self.heads, self.aggregator)
+        return PlainTable(vocabulary, self.dim, 0.02)
+
     def stages(self) -> list[tuple[Stage, int]]:
         if not self.pretrain:
             return [("training", self.epochs * self.rounds)]
@@ -239,20 +243,12 @@ def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
 
 
-class GBert(Network):
+class GBert(CodeNetwork):
     config: GBertConfig
 
     def __init__(self, config: GBertConfig, schema: Schema) -> None:
-        super().__init__(config, schema)
+        super().__init__(config, schema, config.table)
         dim = config.dim
-        self._tables: dict[Kind, CodeTable] = {
-            kind: OntologyTable(known, dim, config.heads, config.aggregator)
-            if config.graph
-            else PlainTable(known, dim, 0.02)
-            for kind, known in schema.inputs.items()
-            if known.size
-        }
-        self.tables = nn.ModuleDict({str(kind): table for kind, table in self._tables.items()})
         self.special = nn.Parameter(torch.randn(2, dim) * 0.02)  # [CLS] and [MASK]
         self.types = nn.Parameter(torch.randn(len(self._tables), dim) * 0.02)
         self.encoder = SetEncoder(dim, config.heads, config.feed_forward, config.layers, config.dropout)
@@ -261,9 +257,6 @@ class GBert(Network):
         self.head = _mlp(parts * dim, 2 * dim, schema.labels.size)
         pairs = product(self._tables, repeat=2) if config.pretrain else ()
         self.recover = nn.ModuleDict({f"{a}_{b}": _mlp(dim, dim, schema.inputs[b].size) for a, b in pairs})
-
-    def code_tables(self) -> dict[Kind, CodeTable]:
-        return self._tables
 
     def size(self) -> int:
         return super().size() - sum(parameter.numel() for parameter in self.recover.parameters())
@@ -290,7 +283,7 @@ class GBert(Network):
             tokens.append(start + np.insert(sets.values + 2 - masked, sets.offsets[:-1], 0))
             lengths.append(sets.lengths + 1)
             start += len(tables[-1])
-        sets = Ragged(np.concatenate(tokens), np.append(0, np.cumsum(np.concatenate(lengths))))
+        sets = Ragged(np.concatenate(tokens), offsets_of(np.concatenate(lengths)))
         vectors = self.encoder(torch.cat(tables), sets).split([len(part) for part in lengths])
         return dict(zip(self._tables, vectors, strict=True))
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from medarbor.features.ragged import Ints, Ragged
 from medarbor.features.vocabulary import Vocabulary
 from medarbor.models.encoders.code_tables import CodeTable
-from medarbor.models.ops import bag, compact, gather, like, segment_softmax
+from medarbor.models.ops import bag, compact, gather, mean_bag, segment_softmax
 
 MAX_VISITS = 30_000
 _PAIRS_A_STEP = 8192
@@ -28,8 +28,7 @@ class RollupTable(CodeTable):
         self.rows = Ragged.from_pairs(nodes, rows, len(vocabulary))
 
     def compute(self, nodes: Ints) -> Tensor:
-        rows = self.rows.take(nodes)
-        return bag(self.basic, rows, like(1 / rows.lengths[rows.rows], self.basic))
+        return mean_bag(self.basic, self.rows.take(nodes))
 
     def sources(self) -> Ragged:
         return self.rows.take(np.arange(self.vocabulary.size))

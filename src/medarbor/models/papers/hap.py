@@ -17,9 +17,10 @@ from medarbor.features.batch import Batch
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Ints, Ragged
 from medarbor.features.vocabulary import Vocabulary
-from medarbor.models.base import Network, NetworkConfig, Share, Width
+from medarbor.models.base import NetworkConfig, Share, Width
 from medarbor.models.encoders.code_tables import CodeTable, PlainTable
 from medarbor.models.ops import GRU, bag, compact, dropout, gather, segment_logsumexp, segment_softmax
+from medarbor.models.papers.code_network import CodeNetwork
 from medarbor.models.papers.gram import GramTable, PairScorer, RollupTable, glove, lowest
 from medarbor.tasks.base import Task
 from medarbor.tasks.schema import Schema
@@ -207,20 +208,15 @@ class HapConfig(GramConfig):
         return HapTable(vocabulary, self.embedding, self.init_scale, self.attention, self.levels)
 
 
-class SequenceModel(Network):
+class SequenceModel(CodeNetwork):
     """Next codes come from a softmax, as in the HAP paper; medications from sigmoids, as in G-BERT's."""
 
     config: RnnConfig
 
     def __init__(self, config: RnnConfig, schema: Schema) -> None:
-        super().__init__(config, schema)
-        self._tables = {kind: config.table(known) for kind, known in schema.inputs.items() if known.size}
-        self.tables = nn.ModuleDict({str(kind): table for kind, table in self._tables.items()})
+        super().__init__(config, schema, config.table)
         self.gru = GRU(config.embedding, config.hidden)
         self.output = nn.Linear(config.hidden, schema.labels.size)
-
-    def code_tables(self) -> dict[Kind, CodeTable]:
-        return self._tables
 
     @torch.no_grad()
     def prepare(self, train: Examples, validation: Examples) -> None:
@@ -243,15 +239,6 @@ class SequenceModel(Network):
             )
 
     def forward(self, batch: Batch) -> Tensor:
-        sums = torch.stack(
-            [table.sums(batch.visits.codes[kind]) for kind, table in self._tables.items()]
-        ).sum(0)
-        states = self.gru(sums.tanh(), batch.visits.offsets)  # Eq. 8 and 9
-        logits: Tensor = self.output(
-            dropout(gather(states, batch.visits.asked), self.config.dropout, self.training)
-        )
-        if not self.schema.task.target_type.exclusive:
-            return logits
-        # Eq. 10, as log-odds, so that the inherited binary cross-entropy is Eq. 11.
-        log_p = logits.log_softmax(1)
-        return log_p - (1 - log_p.exp()).clamp(min=1e-7).log()
+        states = self.gru(self.visit_vectors(batch).tanh(), batch.visits.offsets)  # Eq. 8 and 9
+        asked = dropout(gather(states, batch.visits.asked), self.config.dropout, self.training)
+        return self.log_odds(self.output(asked))  # Eq. 10, whose loss is Eq. 11

@@ -120,10 +120,8 @@ class Leap(Network):
 
     def _follow(self, batch: Batch, choose: Choose, turns: int) -> tuple[Flags, Tensor]:
         """Each visit's chosen drugs, and the log-probability of their sequence."""
-        emitted, total = (
-            np.zeros((len(batch), self.end + 1), bool),
-            self.anchor.new_zeros(len(batch)),
-        )
+        emitted = np.zeros((len(batch), self.end + 1), bool)
+        total = self.anchor.new_zeros(len(batch))
         for rows, log_p, tokens in self._unroll(batch, choose, turns):
             emitted[rows, tokens] = True
             total = total.index_add(0, self.tensor(rows), log_p.gather(1, self.tensor(tokens[:, None]))[:, 0])
@@ -142,13 +140,10 @@ class Leap(Network):
         if self.training and self.reinforcing:
             return self._policy_loss(batch, answers)
         counts = self.schema.labels.counts[answers.values]
-        key = {"frequent_first": -counts, "rare_first": counts, "vocabulary": answers.values}[
-            self.config.order
-        ]
+        keys = {"frequent_first": -counts, "rare_first": counts, "vocabulary": answers.values}
+        in_order = answers.values[np.lexsort((answers.values, keys[self.config.order], answers.rows))]
         script = np.full((len(answers), answers.lengths.max() + 1), self.end)
-        script[np.arange(script.shape[1]) < answers.lengths[:, None]] = answers.values[
-            np.lexsort((answers.values, key, answers.rows))
-        ]
+        script[np.arange(script.shape[1]) < answers.lengths[:, None]] = in_order
         _, log_p = self._follow(batch, lambda turn, rows, _: script[rows, turn], script.shape[1])
         return -log_p * self.tensor(answers.lengths > 0)
 

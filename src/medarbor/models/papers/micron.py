@@ -8,13 +8,13 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from medarbor.events.schema import Kind
 from medarbor.features.batch import Batch
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Ragged
-from medarbor.models.base import DrugNetworkConfig, Fit, Network, Share, Width
-from medarbor.models.encoders.code_tables import CodeTable, PlainTable
+from medarbor.models.base import DrugNetworkConfig, Share, Width
+from medarbor.models.encoders.code_tables import PlainTable
 from medarbor.models.ops import dropout, gather, running_sum
+from medarbor.models.papers.code_network import CodeNetwork
 from medarbor.models.papers.drug_losses import entropy_loss, interaction_loss, interaction_rate, margin_loss
 from medarbor.targets.metrics.label_sets import set_metrics
 from medarbor.tasks.schema import Schema
@@ -65,19 +65,15 @@ class MicronConfig(DrugNetworkConfig):
     )
 
 
-class Micron(Network):
+class Micron(CodeNetwork):
     target_types = ("set",)
     config: MicronConfig
     thresholds: Tensor
     """In log-odds: a drug is stopped below the first, and added from the second on."""
 
     def __init__(self, config: MicronConfig, schema: Schema) -> None:
-        super().__init__(config, schema)
+        super().__init__(config, schema, lambda known: PlainTable(known, config.embedding, 0.05))
         dim, drugs = config.embedding, schema.labels.size
-        self._tables: dict[Kind, CodeTable] = {
-            kind: PlainTable(known, dim, 0.05) for kind, known in schema.inputs.items() if known.size
-        }
-        self.tables = nn.ModuleDict({str(kind): table for kind, table in self._tables.items()})
         self.health = nn.ModuleDict({kind: nn.Linear(dim, dim, bias=False) for kind in self._tables})
         self.health_bias = nn.Parameter(torch.zeros(dim))
         self.prescription = nn.Sequential(
@@ -86,9 +82,6 @@ class Micron(Network):
         # It stands outside the network, or every update would add the drugs' base rates once more.
         self.start = nn.Parameter(torch.zeros(drugs))
         self.register_buffer("thresholds", torch.tensor([0.15, 0.7]).logit())
-
-    def code_tables(self) -> dict[Kind, CodeTable]:
-        return self._tables
 
     @torch.no_grad()
     def prepare(self, train: Examples, validation: Examples) -> None:
@@ -131,17 +124,12 @@ class Micron(Network):
         return self._scores(batch, self.medication_vectors(batch), *self.thresholds.tolist())
 
     def loss(self, batch: Batch, answers: Ragged) -> Tensor:
-        config, health, later = (
-            self.config,
-            self._health(batch),
-            batch.visits.step_numbers[batch.visits.asked] > 0,
-        )
+        config, health, asked = self.config, self._health(batch), batch.visits.asked
+        later = batch.visits.step_numbers[asked] > 0
         whole = self.start + self.prescription(health).to(self.start.dtype)
-        now, before = gather(whole, batch.visits.asked), gather(whole, batch.visits.asked - later)
-        update = self.prescription(
-            gather(health, batch.visits.asked) - gather(health, batch.visits.asked - later)
-        )
-        p, history = now.sigmoid(), batch.visits.history.take(batch.visits.asked)
+        now, before = gather(whole, asked), gather(whole, asked - later)
+        update = self.prescription(gather(health, asked) - gather(health, asked - later))
+        p, history = now.sigmoid(), batch.visits.history.take(asked)
 
         def prediction(logits: Tensor, drugs: Ragged) -> Tensor:
             truth = self.multi_hot(drugs)
@@ -161,7 +149,7 @@ class Micron(Network):
         return total + config.interaction_weight * interaction_loss(p, pairs) * over
 
     @torch.no_grad()
-    def finish(self, train: Examples, validation: Examples, fit: Fit) -> None:
+    def finish(self, train: Examples, validation: Examples) -> None:
         """Choose the two thresholds that give the validation patients the best Jaccard index."""
         if len(validation) < _ENOUGH_PATIENTS:
             return

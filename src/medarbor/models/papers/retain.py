@@ -1,7 +1,7 @@
 """RETAIN (Choi et al., NeurIPS 2016). The steps are those of its section 2.2."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, runtime_checkable
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -12,9 +12,10 @@ from medarbor.events.schema import KINDS, Kind
 from medarbor.features.batch import Batch
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Ints, Ragged
-from medarbor.models.base import Network, NetworkConfig, Share, Width
-from medarbor.models.encoders.code_tables import CodeTable, PlainTable
+from medarbor.models.base import NetworkConfig, Share, Width
+from medarbor.models.encoders.code_tables import PlainTable
 from medarbor.models.ops import GRU, dropout, gather, segment_softmax
+from medarbor.models.papers.code_network import CodeNetwork
 from medarbor.tasks.base import Task
 from medarbor.tasks.schema import Schema
 
@@ -33,12 +34,6 @@ class Contributions:
     """The code's number in that kind's input vocabulary."""
     values: Tensor
     """Entries by labels. A row's entries and the output bias add up to its logits, before any softmax."""
-
-
-@runtime_checkable
-class Contributes(Protocol):
-    def contributions(self, batch: Batch) -> Contributions:
-        """The model's own account of what each input code adds to each label."""
 
 
 class RetainConfig(NetworkConfig):
@@ -74,27 +69,18 @@ class RetainConfig(NetworkConfig):
         return task.main_kinds
 
 
-class Retain(Network):
+class Retain(CodeNetwork):
     """Next codes come from a softmax, as in RETAIN's paper; medications from sigmoids, as in G-BERT's."""
 
     config: RetainConfig
 
     def __init__(self, config: RetainConfig, schema: Schema) -> None:
-        super().__init__(config, schema)
-        self._tables: dict[Kind, CodeTable] = {
-            kind: PlainTable(known, config.embedding, 0.05)
-            for kind, known in schema.inputs.items()
-            if known.size
-        }
-        self.tables = nn.ModuleDict({str(kind): table for kind, table in self._tables.items()})
+        super().__init__(config, schema, lambda known: PlainTable(known, config.embedding, 0.05))
         self.alpha_gru = GRU(config.embedding, config.hidden)
         self.beta_gru = GRU(config.embedding, config.hidden)
         self.alpha = nn.Linear(config.hidden, 1, bias=False)  # the softmax would cancel a bias
         self.beta = nn.Linear(config.hidden, config.embedding)
         self.output = nn.Linear(config.embedding, schema.labels.size)
-
-    def code_tables(self) -> dict[Kind, CodeTable]:
-        return self._tables
 
     @torch.no_grad()
     def prepare(self, train: Examples, validation: Examples) -> None:
@@ -103,10 +89,7 @@ class Retain(Network):
 
     def _attend(self, batch: Batch) -> tuple[Ragged, Tensor, Tensor]:
         """Each asked step's visits, latest first; the vector of each of them; and its alpha times beta."""
-        visits = torch.stack(
-            [table.sums(batch.visits.codes[kind]) for kind, table in self._tables.items()]
-        ).sum(0)
-        visits = dropout(visits, self.config.dropout, self.training)  # Step 1
+        visits = dropout(self.visit_vectors(batch), self.config.dropout, self.training)  # Step 1
         recent = batch.visits.recent(self.config.window)
         g, h = (
             gru.recur(gather(gru.project(visits), recent.values), recent.offsets)
@@ -120,12 +103,8 @@ class Retain(Network):
         recent, visits, attention = self._attend(batch)
         context = visits.new_zeros(len(recent), visits.shape[1])
         context = context.index_add(0, self.tensor(recent.rows), attention * visits)  # Step 4
-        logits: Tensor = self.output(dropout(context, self.config.context_dropout, self.training))
-        if not self.schema.task.target_type.exclusive:
-            return logits
-        # Step 5, as log-odds, so that the inherited binary cross-entropy is the paper's loss.
-        log_p = logits.log_softmax(1)
-        return log_p - (1 - log_p.exp()).clamp(min=1e-7).log()
+        context = dropout(context, self.config.context_dropout, self.training)
+        return self.log_odds(self.output(context))  # Step 5
 
     @torch.no_grad()
     def contributions(self, batch: Batch) -> Contributions:

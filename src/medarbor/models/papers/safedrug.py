@@ -9,14 +9,14 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from medarbor.events.schema import Kind
 from medarbor.features.batch import Batch
 from medarbor.features.examples import Examples
 from medarbor.features.molecules import Molecule, by_drug
 from medarbor.features.ragged import Ints, Ragged, offsets_of
-from medarbor.models.base import DrugNetworkConfig, Network, Share, Width
-from medarbor.models.encoders.code_tables import CodeTable, PlainTable
+from medarbor.models.base import DrugNetworkConfig, Share, Width
+from medarbor.models.encoders.code_tables import PlainTable
 from medarbor.models.ops import GRU, bag, dropout, gather, like
+from medarbor.models.papers.code_network import CodeNetwork
 from medarbor.models.papers.drug_losses import entropy_loss, interaction_loss, interaction_rate, margin_loss
 from medarbor.tasks.schema import Schema
 
@@ -138,7 +138,7 @@ class SafeDrugConfig(DrugNetworkConfig):
         return True
 
 
-class SafeDrug(Network):
+class SafeDrug(CodeNetwork):
     target_types = ("set",)
     config: SafeDrugConfig
 
@@ -146,12 +146,8 @@ class SafeDrug(Network):
         if schema.interactions and config.interaction_weight and not config.threshold:
             # Training leaves interacting drugs just below the threshold, where a lower one would find them.
             config = config.model_copy(update={"threshold": _THRESHOLD})
-        super().__init__(config, schema)
+        super().__init__(config, schema, lambda known: PlainTable(known, config.embedding, 0.05))
         dim, hidden, drugs = config.embedding, config.hidden, structures(schema)
-        self._tables: dict[Kind, CodeTable] = {
-            kind: PlainTable(known, dim, 0.05) for kind, known in schema.inputs.items() if known.size
-        }
-        self.tables = nn.ModuleDict({str(kind): table for kind, table in self._tables.items()})
         self.encoders = nn.ModuleDict({kind: GRU(dim, hidden) for kind in self._tables})
         self.queries = nn.ModuleDict({kind: nn.Linear(hidden, dim, bias=False) for kind in self._tables})
         self.query_bias = nn.Parameter(torch.zeros(dim))
@@ -160,9 +156,6 @@ class SafeDrug(Network):
         self.norm = nn.LayerNorm(len(drugs))
         self.substructures = Bipartite(drugs, dim)
         self.pressure = nn.Parameter(torch.zeros(1))  # the log of a factor on the interaction weight
-
-    def code_tables(self) -> dict[Kind, CodeTable]:
-        return self._tables
 
     @torch.no_grad()
     def prepare(self, train: Examples, validation: Examples) -> None:

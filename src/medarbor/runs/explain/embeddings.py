@@ -10,7 +10,7 @@ from medarbor.events.schema import Kind
 from medarbor.features.ragged import Floats, Ints
 from medarbor.features.vocabulary import Vocabulary
 from medarbor.models.base import Model
-from medarbor.models.encoders.code_tables import CodeTable, Embeds
+from medarbor.models.encoders.code_tables import CodeTable
 from medarbor.models.papers.gram import RollupTable
 
 NEIGHBOURS = 10
@@ -79,8 +79,7 @@ class Embedding:
 
 def embeddings_of(model: Model) -> dict[Kind, Embedding]:
     """Empty for a model without code vectors."""
-    tables = model.code_tables() if isinstance(model, Embeds) else {}
-    return {kind: Embedding(table) for kind, table in tables.items()}
+    return {kind: Embedding(table) for kind, table in model.code_tables().items()}
 
 
 def top_categories(vocabulary: Vocabulary) -> Ints:

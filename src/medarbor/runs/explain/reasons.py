@@ -16,8 +16,7 @@ from medarbor.features.cohort import Cohort
 from medarbor.features.ragged import Floats, Ints
 from medarbor.features.record import ROW_KINDS, Record, split_unit, time_text
 from medarbor.models.base import Model
-from medarbor.models.encoders.code_tables import Embeds
-from medarbor.models.papers.retain import Contributes
+from medarbor.models.papers.retain import Retain
 from medarbor.options import ExplainOptions, PredictOptions
 from medarbor.runs.explain.naming import label_name, names_of
 from medarbor.runs.explain.removal import Explainer, grouped
@@ -130,7 +129,7 @@ class _Reasons:
     def _contributions(self) -> dict[tuple[str, int | None, int], Floats]:
         """RETAIN's own account, by kind, input code and visit: what each adds to the labels' log-odds."""
         model, task = self.question.model, self.question.schema.task
-        if not (isinstance(model, Contributes) and task.asks_at_visits):
+        if not (isinstance(model, Retain) and task.asks_at_visits):
             return {}
         own = model.contributions(self.batch)
         entries = zip(own.kinds.tolist(), own.codes.tolist(), own.steps.tolist(), strict=True)
@@ -229,7 +228,7 @@ def _named(node: str, name: str) -> Json:
 
 def _path(model: Model, kind: str, node: int | None) -> list[Json]:
     """From the code, or the group that stands in for an unseen one, up to the top."""
-    table = model.code_tables().get(kind) if isinstance(model, Embeds) and kind in KINDS else None
+    table = model.code_tables().get(kind) if kind in KINDS else None
     if table is None or node is None:
         return []
     vocabulary = table.vocabulary

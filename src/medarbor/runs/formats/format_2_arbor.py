@@ -16,7 +16,7 @@ from medarbor.features.batch import Batch
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Floats, Ragged
 from medarbor.models.arbor_encoder import Members
-from medarbor.models.base import Config, Fit, Model, Network, NetworkConfig, Share, TimelineConfig, Width
+from medarbor.models.base import Config, Model, Network, NetworkConfig, Share, TimelineConfig, Width
 from medarbor.models.encoders.fitted import FittedArrays
 from medarbor.models.encoders.summaries import Scale, Summaries
 from medarbor.models.encoders.timeline import TimelineEncoder, age_and_sex
@@ -119,7 +119,7 @@ class ArborRisk(ArborOnset):
         self.blend = FittedArrays(shares=np.array([1.0, 0, 0]))
         """Of the networks on the timeline, the perceptrons and the trees."""
 
-    def finish(self, train: Examples, validation: Examples, fit: Fit) -> None:
+    def finish(self, train: Examples, validation: Examples) -> None:
         """Fit the two models of the summaries, and weigh all three. In doubt, they count the same."""
         config, summaries = self.config, self.summaries
         trees, networks = config.tree_share, np.array([1.0, config.perceptrons > 0])
@@ -132,7 +132,7 @@ class ArborRisk(ArborOnset):
         if shares[1]:
             self.scale.fit_to(summaries, table.rows)
             deadline = monotonic() + (self.deadline - monotonic()) / 3
-            self.perceptrons.fit(config, self, table.scaled(self.scale, summaries), fit, deadline)
+            self.perceptrons.fit(config, self, table.scaled(self.scale, summaries), deadline)
         if shares[2]:
             self.trees.fit(table, SummaryTable.of(summaries, validation, len(table)), self.deadline)
         if trees is None and can_choose(outcomes(validation)):

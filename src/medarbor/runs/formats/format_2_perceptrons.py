@@ -13,11 +13,12 @@ from medarbor.features.batch import Batch
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Floats, Ints, Ragged
 from medarbor.features.visit_sequences import VisitSequences
-from medarbor.models.base import Fit, Model, Network, NetworkConfig, Share
+from medarbor.models.base import Model, Network, NetworkConfig, Share
 from medarbor.models.encoders.fitted import FittedArrays
 from medarbor.models.heads.summary_table import SummaryConfig, SummaryTable
 from medarbor.models.ops import bag, like
 from medarbor.tasks.schema import Schema
+from medarbor.training.loop import TrainingData, fit
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -40,15 +41,15 @@ class Perceptrons(FittedArrays):
     def __init__(self) -> None:
         super().__init__(**{name: np.zeros(0, np.float32) for name in _WEIGHTS})
 
-    def fit(
-        self, config: PerceptronConfig, owner: Model, table: SummaryTable, fit: Fit, deadline: float
-    ) -> None:
+    def fit(self, config: PerceptronConfig, owner: Model, table: SummaryTable, deadline: float) -> None:
+        seed = torch.initial_seed()  # the run's, which training sets just before `finish`
         network = _Trainable(config, owner.schema, table).to(owner.anchor.device)
         # Each question is a patient of its own, with no rows to read, so steps are even and well mixed.
         numbers, zeros = np.arange(len(table)), np.zeros(len(table), np.int64)
         plain = {field.name: getattr(table.batch, field.name) for field in fields(Batch)}
         batch = replace(_SummarisedBatch(**plain, summaries=table.rows), seen=zeros)
-        fit(network, Examples(numbers, zeros + 1, batch, zeros, zeros, table.answers, zeros), deadline)
+        train = Examples(numbers, zeros + 1, batch, zeros, zeros, table.answers, zeros)
+        fit(network, TrainingData(train, train.take(numbers[:0])), seed, deadline=deadline)
         trained = (weights.detach().cpu().numpy() for weights in network.weights())
         self.update(**dict(zip(_WEIGHTS, trained, strict=True)))
 
