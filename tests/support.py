@@ -54,12 +54,16 @@ def training_set_of(data, task, **options):
     return TrainingSet.read(data, task, given[ReadOptions], given[CohortOptions], given[QuestionOptions])
 
 
+def build_cohort(task, events, study_options, purpose):
+    return task.cohort_builder(events, study_options, purpose).over(events, lambda cohort: cohort).cohort
+
+
 def cohort_of(events, task="diagnosis"):
     """The patients of an event table, with a question at each visit."""
     key = task, tuple(events.columns), tuple(events.rows())
     if key not in _COHORTS:  # many tests ask for the same few
         read = read_events(events, ReadOptions(short_codes=True))
-        _COHORTS[key] = task_of(task).build_cohort(read, QuestionOptions(), "train").cohort
+        _COHORTS[key] = build_cohort(task_of(task), read, QuestionOptions(), "train")
     return _COHORTS[key]
 
 
@@ -177,6 +181,12 @@ def same_run(*predictors):
         for files in map(saved, predictors)
     )
     return one == other
+
+
+def auroc(scores, labels):
+    from sklearn.metrics import roc_auc_score
+
+    return roc_auc_score(labels, scores)
 
 
 def model_of(predictor):

@@ -6,6 +6,7 @@ import pytest
 
 from medarbor.errors import MedarborError
 from medarbor.options import PredictOptions
+from medarbor.targets.base import ModelOutput
 from medarbor.targets.metrics.calibration import sigmoid
 from medarbor.targets.metrics.calibrator import Calibrator, RecallCurve, Stratum, _Gains, avoid_interactions
 from medarbor.targets.metrics.label_sets import set_metrics
@@ -22,7 +23,7 @@ def fit(schema, scored, threshold):
 
 
 def select(calibrator, schema, examples, scores, wanted):
-    return schema.task.target_type.select(schema, calibrator, examples, scores, wanted)
+    return schema.task.target_type.select(ModelOutput(schema, calibrator, examples, scores), wanted)
 
 
 @cache

@@ -4,7 +4,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, brier_score_loss, roc_auc_score
 
 from medarbor.targets.metrics.calibration import sigmoid
-from medarbor.targets.metrics.risk import METRICS, Risks, auroc, log_odds, recalibration
+from medarbor.targets.metrics.risk import METRICS, Risks, log_odds, recalibration
 from medarbor.targets.metrics.risk_by_disease import DiseaseRisks, ScoredChunk
 
 
@@ -29,7 +29,6 @@ def test_the_metrics_are_scikit_learns(slope, shift):
     risks = sample(800, slope=slope, shift=shift)
     *values, intercept, _ = risks.values().values()
     assert values == pytest.approx(by_scikit_learn(risks), abs=1e-5)
-    assert auroc(log_odds(risks.scores), risks.labels) == pytest.approx(values[0])
     assert sigmoid(log_odds(risks.scores) + intercept).mean() == pytest.approx(risks.labels.mean())
 
 

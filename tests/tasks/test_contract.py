@@ -12,7 +12,7 @@ import medarbor
 from medarbor.options import QuestionOptions
 from medarbor.readers import ReadOptions, read_events
 from medarbor.tasks import TASKS
-from tests.support import model_of, same_run
+from tests.support import build_cohort, model_of, same_run
 from tests.tasks.cases import ANYTIME, QUESTIONS, small_record, train, trained
 
 EVERY = ANYTIME + [("arbor", task) for task in TASKS if task not in QUESTIONS]
@@ -64,8 +64,7 @@ def worlds():
 def posed(task):
     moment, datasets = worlds()
     return [
-        task.build_cohort(dataset, QuestionOptions(at=moment.isoformat()), "predict")[0]
-        for dataset in datasets
+        build_cohort(task, dataset, QuestionOptions(at=moment.isoformat()), "predict") for dataset in datasets
     ]
 
 
@@ -85,7 +84,7 @@ def test_nothing_known_after_a_question_changes_its_score(name, task):
 def test_a_question_scores_the_same_alone_as_with_its_patients_later_ones(name, task):
     model = model_of(trained(name, task))
     schema = model.schema
-    cohort = schema.task.build_cohort(worlds()[1][0], QuestionOptions(at="discharge"), "predict")[0]
+    cohort = build_cohort(schema.task, worlds()[1][0], QuestionOptions(at="discharge"), "predict")
     cohort = cohort.recode(schema.task.canonical)
     together = schema.examples(cohort, "latest")
     patient = int(together.sizes.argmax())

@@ -18,7 +18,7 @@ from medarbor.targets.onset import FirstDiagnoses, Onsets
 from medarbor.tasks.onset import Onset
 from medarbor.tasks.schema import Schema
 from tests.study.records import LATER, record, stay
-from tests.support import evaluation
+from tests.support import build_cohort, evaluation
 from tests.tasks.cases import small_record, train, trained
 
 ROWS = (
@@ -49,7 +49,7 @@ def events_of(*rows):
 
 def answers(purpose, rows=ROWS, at="2019-12-31"):
     task = Onset(target="onset", study=Study(within="1y"), record="whole")
-    cohort = task.build_cohort(events_of(*rows), QuestionOptions(at=at), purpose).cohort
+    cohort = build_cohort(task, events_of(*rows), QuestionOptions(at=at), purpose)
     schema = Schema.build(task, cohort, ())
     examples = schema.examples(cohort, "all")
     found = examples.answers

@@ -65,16 +65,8 @@ def _life(stays: list[tuple[str, datetime, list[str]]], rng: random.Random) -> I
             for taken in (start + timedelta(hours=hours) for hours in _HOURS):
                 if taken < end and rng.random() < 0.7:
                     value = measure.usual * math.exp(measure.spread * rng.gauss(severity, 0.7))
-                    yield (
-                        visit,
-                        taken,
-                        "observation",
-                        "LOCAL",
-                        name,
-                        float(f"{value:.3g}"),
-                        measure.unit,
-                        None,
-                    )
+                    rounded = float(f"{value:.3g}")
+                    yield visit, taken, "observation", "LOCAL", name, rounded, measure.unit, None
         if rng.random() < 1 / (1 + math.exp(-odds)):
             yield None, end, "death", None, None, None, None, None
             return

@@ -36,6 +36,12 @@ def sorted_distinct(values: NDArray[Any]) -> NDArray[Any]:
     return values[run_starts(values)]
 
 
+def patients_in(groups: NDArray[np.integer], patients: Ints, size: int) -> Ints:
+    """Each group's number of distinct patients, from pairs of a group and a patient."""
+    pairs = sorted_distinct(patients.astype(np.int64, copy=False) * size + groups)
+    return np.bincount(pairs % max(size, 1), minlength=size)
+
+
 def run_starts(values: NDArray[Any]) -> Ints:
     """Where each run of equal values begins."""
     return np.flatnonzero(np.append(True, values[1:] != values[:-1])[: len(values)])

@@ -12,7 +12,15 @@ from numpy.typing import NDArray
 
 from medarbor.events.frames import distinct
 from medarbor.events.schema import ICU, KINDS
-from medarbor.features.ragged import UNRANKED, Flags, Ints, PatientRows, Ragged, offsets_of, sorted_distinct
+from medarbor.features.ragged import (
+    UNRANKED,
+    Flags,
+    Ints,
+    PatientRows,
+    Ragged,
+    offsets_of,
+    patients_in,
+)
 from medarbor.features.row_store import Columns, RowStore, StoredColumns
 from medarbor.terminology.labs import show_unit, test_of_node
 from medarbor.terminology.labs.table import TEST, UNIT_MARK
@@ -292,8 +300,7 @@ class Record(PatientRows):
 
     def patient_counts(self, rows: Flags) -> Ints:
         """For each node, how many patients have it in one of some rows."""
-        pairs = sorted_distinct(self.owners[rows] * len(self.nodes) + self["node"][rows])
-        return np.bincount(pairs % max(len(self.nodes), 1), minlength=len(self.nodes))
+        return patients_in(self["node"][rows], self.owners[rows], len(self.nodes))
 
     def known_by(self, patients: Ints, moments: Ints) -> Ints:
         """For each patient and moment, how many of the patient's rows were known at or before it."""

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from medarbor.features.free_text import MIN_PATIENTS as MIN_PATIENTS
-from medarbor.features.ragged import Flags, Ints
+from medarbor.features.ragged import Flags, Ints, patients_in
 
 OLDEST_SHOWN = 90
 TOO_FEW = "too few"
@@ -29,11 +29,6 @@ def roughly(count: int, prefix: str = "about ") -> str:
     if count < MIN_PATIENTS:
         return TOO_FEW if count else "0"
     return f"{prefix}{round(count, -1):,}" if count >= 15 else "11 to 14"
-
-
-def patients_in(groups: Ints, patients: Ints, size: int) -> Ints:
-    """Each group's number of distinct patients, from pairs of a group and a patient."""
-    return np.bincount(np.unique(patients.astype(np.int64) * size + groups) % size, minlength=size)
 
 
 class Disclosure:

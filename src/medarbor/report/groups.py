@@ -8,8 +8,8 @@ from itertools import pairwise
 import numpy as np
 
 from medarbor.features.examples import Examples
-from medarbor.features.ragged import Flags, Floats, Ints
-from medarbor.report.disclosure import MIN_PATIENTS, Disclosure, is_small, patients_in
+from medarbor.features.ragged import Flags, Floats, Ints, patients_in
+from medarbor.report.disclosure import MIN_PATIENTS, Disclosure, is_small
 from medarbor.report.table import Cell, ReportTable
 
 AGES = (18, 40, 65, 80)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -153,7 +154,7 @@ def record_origin(
     model, parts = fitted.models[name], fitted.parts
     schema = model.schema
     cohorts = dict(zip(SPLITS, (parts.train, parts.validation, parts.test), strict=True))
-    answers = {key: schema.examples(cohort, "later").answers for key, cohort in cohorts.items()}
+    count_questions = partial(schema.task.count_questions, schema)
     provenance = Provenance(
         fingerprint=training_set.cohort.fingerprint(),
         seed=seed,
@@ -172,7 +173,7 @@ def record_origin(
         max_rows=training_set.options.max_rows,
         positions=bool((parts.train.codes["diagnosis"].positions != UNRANKED).any()),
         splits={
-            key: Part(patients=len(cohort), visits=len(cohort.times), examples=len(answers[key]))
+            key: Part(patients=len(cohort), visits=len(cohort.times), examples=count_questions(cohort))
             for key, cohort in cohorts.items()
         },
         started_from=_described(source) | {"kept": fitted.kept} if source else None,
@@ -188,7 +189,7 @@ def record_origin(
         settings=model.config.model_dump(mode="json"),
         task=schema.task.model_dump(mode="json"),
         labelled_visits=schema.visits,
-        incidences=incidences(schema, answers["train"]),
+        incidences=incidences(schema, fitted.train),
         interactions=sorted(schema.interactions),
         calibrators=fitted.calibrators,
         relies_on=heavy_inputs(model, asked) if schema.task.has_answers else [],

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from medarbor.features.examples import Examples
-from medarbor.features.ragged import Floats, Ragged
+from medarbor.features.ragged import Floats, Ragged, patients_in
 from medarbor.runs.manifest import Manifest
 from medarbor.targets.times_to_event import TimesToEvent
 from medarbor.tasks.base import Asked
@@ -32,8 +32,7 @@ def label_rates(schema: Schema, manifest: Manifest, examples: Examples, asked: A
     has_rates = manifest.incidences and not with_first_visits
     then = np.array(manifest.incidences) if has_rates else labels.counts / schema.visits
     now = _rates(schema, answers)
-    pairs = np.unique(examples.owners[answers.rows] * labels.size + answers.values)
-    patients = np.bincount(pairs % labels.size, minlength=labels.size)
+    patients = patients_in(answers.values, examples.owners[answers.rows], labels.size)
     names = labels.names if schema.task.label_kind else ["the outcome"]
     return [
         Rate(labels.nodes[i], names[i], float(then[i]), float(now[i]), int(patients[i]))
@@ -41,8 +40,12 @@ def label_rates(schema: Schema, manifest: Manifest, examples: Examples, asked: A
     ]
 
 
-def incidences(schema: Schema, answers: Ragged) -> list[float]:
-    """What a run keeps of the answers to its training questions."""
+def incidences(schema: Schema, train: Examples) -> list[float]:
+    """What a run keeps of the answers to those training questions that are usually scored."""
+    answers = train.answers
+    if schema.task.history_lag:
+        visits = train.batch.visits
+        answers = answers.take(np.flatnonzero(visits.step_numbers[visits.asked] > 0))
     return [round(each, 6) for each in _rates(schema, answers).tolist()] if len(answers) else []
 
 

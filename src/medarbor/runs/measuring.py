@@ -14,7 +14,7 @@ from medarbor.options import Scoring
 from medarbor.runs.manifest import Reliance
 from medarbor.runs.new_data import one_thread_a_job
 from medarbor.runs.tally import Tally
-from medarbor.targets.base import Observer, Result
+from medarbor.targets.base import ModelOutput, Observer, Result
 from medarbor.targets.metrics.calibrator import Calibrator
 from medarbor.tasks.base import Asked
 from medarbor.tasks.schema import Schema
@@ -85,11 +85,8 @@ class Measuring:
             schema.examples(piece.cohort, self.asked), patients=piece.places, answers=piece.answers
         )
         observed = {name: self.new_observer() for name in self.models}
-        chunks = {
-            name: [
-                target_type.measure_chunk(schema, calibrator, chunk, scores, self.scoring, observed[name])
-                for chunk, scores in model.score_chunks(examples)
-            ]
-            for name, (model, calibrator) in self.models.items()
-        }
+        chunks: dict[str, list[Any]] = {}
+        for name, (model, calibrator) in self.models.items():
+            outputs = (ModelOutput(schema, calibrator, *each) for each in model.score_chunks(examples))
+            chunks[name] = [target_type.measure_chunk(each, self.scoring, observed[name]) for each in outputs]
         return chunks, observed, Tally.of(schema, piece.cohort, self.relies_on)

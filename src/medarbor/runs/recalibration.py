@@ -62,9 +62,6 @@ def recalibrate(source: TrainedModel, data: NewData, reading: ReadOptions, seed:
         CohortOptions(),
         cohort,
         nobody,
-        None,
-        None,
-        frozenset(),
         data.left_out,
         data.source_patients,
         conventions=source.conventions,
@@ -92,7 +89,7 @@ def recalibrate(source: TrainedModel, data: NewData, reading: ReadOptions, seed:
         adjustments[name] = _fit_adjustment(model, train)
         adjust(model, adjustments[name])
     calibrators = {name: fit_calibrator(model, train, validation) for name, model in models.items()}
-    fitted = Fitted(models, calibrators, source.manifest.provenance.epochs, parts, [])
+    fitted = Fitted(models, calibrators, source.manifest.provenance.epochs, parts, train, [])
     trained = record_origin(local, source.name, fitted, seed, time.process_time() - started, source)
     of_the_weights = {name: getattr(source.manifest.provenance, name) for name in ("positions", "samples")}
     origin = trained.manifest.provenance.model_copy(update=of_the_weights)

@@ -29,7 +29,7 @@ from medarbor.runs.own_patients import OwnPatients
 from medarbor.runs.tally import Tally
 from medarbor.study.definition import Study
 from medarbor.study.spans import Span
-from medarbor.targets.base import Columns
+from medarbor.targets.base import Columns, ModelOutput
 from medarbor.targets.metrics.calibrator import Calibrator
 from medarbor.tasks.base import Purpose, Task
 from medarbor.tasks.schema import Schema
@@ -199,7 +199,8 @@ class TrainedModel:
         """The answers as arrays, which cost far less than a frame where there are few patients."""
         self.task.check(wanted)
         for chunk, scores in self.model.score_chunks(examples):
-            yield self.task.target_type.columns(schema, self.calibrator, cohort, chunk, scores, wanted)
+            output = ModelOutput(schema, self.calibrator, chunk, scores)
+            yield self.task.target_type.columns(output, cohort, wanted)
 
     def explain(
         self, shards: Shards, patient: str | int | None, wanted: ExplainOptions

@@ -1,10 +1,11 @@
 """What every kind of answer has: its loss, its calibration, its metrics and its rows in `predict`."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from numpy.typing import NDArray
 
+from medarbor.features.cohort import Cohort
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Flags, Floats, Ints, Ragged
 from medarbor.options import PredictOptions, Scoring
@@ -13,12 +14,20 @@ from medarbor.targets.metrics.calibrator import Calibrator
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from medarbor.features.cohort import Cohort
     from medarbor.tasks.schema import Schema
 
 Scored = Iterable[tuple[Examples, Floats]]
 """Chunks of examples, each with its log-odds as questions by labels."""
 Columns = dict[str, NDArray[Any]]
+
+
+class ModelOutput(NamedTuple):
+    """A model's log-odds for some questions, with all that it takes to make answers of them."""
+
+    schema: "Schema"
+    calibrator: Calibrator
+    examples: Examples
+    scores: Floats
 
 
 class Observer:
@@ -130,26 +139,11 @@ class Target:
         """The scores, with minus infinity for labels that are no possible answer to their question."""
         return scores
 
-    def select(
-        self,
-        schema: "Schema",
-        calibrator: Calibrator,
-        examples: Examples,
-        scores: Floats,
-        wanted: PredictOptions,
-    ) -> Flags:
+    def select(self, output: ModelOutput, wanted: PredictOptions) -> Flags:
         """The labels that each question's answer recommends."""
         raise NotImplementedError
 
-    def measure_chunk(
-        self,
-        schema: "Schema",
-        calibrator: Calibrator,
-        chunk: Examples,
-        scores: Floats,
-        scoring: Scoring,
-        observer: Observer,
-    ) -> Any:
+    def measure_chunk(self, output: ModelOutput, scoring: Scoring, observer: Observer) -> Any:
         """What `result` needs of some patients. It is far smaller than their scores for all labels."""
         raise NotImplementedError
 
@@ -160,21 +154,14 @@ class Target:
         raise NotImplementedError
 
     def measure(self, schema: "Schema", calibrator: Calibrator, scored: Scored, scoring: Scoring) -> Result:
-        chunks = [self.measure_chunk(schema, calibrator, *each, scoring, Observer()) for each in scored]
+        outputs = (ModelOutput(schema, calibrator, *each) for each in scored)
+        chunks = [self.measure_chunk(output, scoring, Observer()) for output in outputs]
         return self.result(schema, calibrator, chunks, scoring)
 
     def caution(self, examples: Examples) -> str | None:
         """What a reader of the metrics must know about these questions, if anything."""
         return None
 
-    def columns(
-        self,
-        schema: "Schema",
-        calibrator: Calibrator,
-        cohort: "Cohort",
-        examples: Examples,
-        scores: Floats,
-        wanted: PredictOptions,
-    ) -> Columns:
+    def columns(self, output: ModelOutput, cohort: Cohort, wanted: PredictOptions) -> Columns:
         """The rows that `predict` gives, as arrays, with `time` in microseconds."""
         raise NotImplementedError

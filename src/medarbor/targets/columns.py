@@ -5,10 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from medarbor.features.cohort import Cohort
-from medarbor.features.examples import Examples
 from medarbor.features.ragged import Flags, Floats, Ints
-from medarbor.targets.base import Columns
-from medarbor.targets.metrics.calibrator import Calibrator
+from medarbor.targets.base import Columns, ModelOutput
 from medarbor.targets.metrics.label_sets import in_order, ranked
 
 if TYPE_CHECKING:
@@ -29,20 +27,17 @@ def ranked_cells(scores: Floats, shown: Flags, *, are_best: bool) -> tuple[Ints,
 
 
 def label_columns(
-    schema: "Schema",
-    calibrator: Calibrator,
+    output: ModelOutput,
     cohort: Cohort,
-    examples: Examples,
-    scores: Floats,
     selected: Flags,
     listed: tuple[Ints, Ints, Ints],
     previous: Flags | None = None,
 ) -> Columns:
     """A row for each of the `ranked_cells`. With `previous`, the last visit's labels, each also says whether
     its label starts or stops."""
-    labels = schema.labels
+    schema, calibrator, examples, scores = output
     row, label, rank = listed
-    systems, codes, names = labels.spelt[:, label]
+    systems, codes, names = schema.labels.spelt[:, label]
     columns: Columns = {
         "patient_id": cohort.patient_ids[examples.patients[examples.owners[row]]],
         "rank": rank,

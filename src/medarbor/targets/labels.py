@@ -12,7 +12,7 @@ from medarbor.features.cohort import Cohort
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Flags, Floats, Ints, Ragged
 from medarbor.options import PredictOptions, Scoring
-from medarbor.targets.base import Columns, Observer, Result, Scored, Target, judged
+from medarbor.targets.base import Columns, ModelOutput, Observer, Result, Scored, Target, judged
 from medarbor.targets.columns import label_columns, ranked_cells
 from medarbor.targets.metrics.calibration import Reliability
 from medarbor.targets.metrics.calibrator import Calibrator, avoid_interactions, fit_calibrator
@@ -88,56 +88,38 @@ class Labels(Target):
     baselines = ("frequency", "repeat")
     _fate_of_unseen: ClassVar[str]
 
-    def _choose(
-        self,
-        schema: "Schema",
-        calibrator: Calibrator,
-        examples: Examples,
-        scores: Floats,
-        wanted: PredictOptions,
-    ) -> Flags:
+    def _choose(self, output: ModelOutput, wanted: PredictOptions) -> Flags:
         raise NotImplementedError
 
     def _ratios(self, examples: Examples, scores: Floats, selected: Flags, had: Flags) -> tuple[str, Ratios]:
         """The leading metrics, and the name of the one that is also given for groups of labels."""
         raise NotImplementedError
 
-    def select(
-        self,
-        schema: "Schema",
-        calibrator: Calibrator,
-        examples: Examples,
-        scores: Floats,
-        wanted: PredictOptions,
-    ) -> Flags:
+    def select(self, output: ModelOutput, wanted: PredictOptions) -> Flags:
         """Labels that are out of the running must score minus infinity."""
         if wanted.recall is None:
-            return self._choose(schema, calibrator, examples, scores, wanted)
+            return self._choose(output, wanted)
+        _, calibrator, examples, scores = output
         return calibrator.recall_sets(examples.batch, scores, wanted.recall, new_only=wanted.new_only)
 
-    def columns(
-        self,
-        schema: "Schema",
-        calibrator: Calibrator,
-        cohort: Cohort,
-        examples: Examples,
-        scores: Floats,
-        wanted: PredictOptions,
-    ) -> Columns:
-        batch, size = examples.batch, schema.labels.size
+    def fit_calibrator(
+        self, schema: "Schema", scored: Scored, train: Ragged, threshold: float | None
+    ) -> Calibrator:
+        return fit_calibrator(scored, threshold, for_sets=self.name == "set")
+
+    def columns(self, output: ModelOutput, cohort: Cohort, wanted: PredictOptions) -> Columns:
+        visits, size = output.examples.batch.visits, output.schema.labels.size
         if wanted.new_only:
-            scores = np.where(batch.visits.had(size), -np.inf, scores)
-        selected = self.select(schema, calibrator, examples, scores, wanted)
-        shown = top(scores, wanted.top) if wanted.top else selected
-        previous = (
-            batch.visits.history.take(batch.visits.asked).dense(size)
-            if "stopped" in schema.task.options
-            else None
-        )
-        if wanted.stopped and previous is not None:
-            shown = shown | previous
-        listed = ranked_cells(scores, shown, are_best=not (wanted.stopped or wanted.interaction_penalty))
-        return label_columns(schema, calibrator, cohort, examples, scores, selected, listed, previous)
+            output = output._replace(scores=np.where(visits.had(size), -np.inf, output.scores))
+        selected = self.select(output, wanted)
+        shown = top(output.scores, wanted.top) if wanted.top else selected
+        previous = None
+        if "stopped" in output.schema.task.options:
+            previous = visits.history.take(visits.asked).dense(size)
+            shown = shown | previous if wanted.stopped else shown
+        are_best = not (wanted.stopped or wanted.interaction_penalty)
+        listed = ranked_cells(output.scores, shown, are_best=are_best)
+        return label_columns(output, cohort, selected, listed, previous)
 
     def caution(self, examples: Examples) -> str | None:
         unseen = int(examples.unseen.sum())
@@ -146,19 +128,12 @@ class Labels(Target):
             return None
         return f"{share:.0%} of the codes to predict were unseen in training. {self._fate_of_unseen}."
 
-    def measure_chunk(
-        self,
-        schema: "Schema",
-        calibrator: Calibrator,
-        chunk: Examples,
-        scores: Floats,
-        scoring: Scoring,
-        observer: Observer,
-    ) -> Measured:
+    def measure_chunk(self, output: ModelOutput, scoring: Scoring, observer: Observer) -> Measured:
+        schema, calibrator, chunk, scores = output
         wanted, size = PredictOptions(interaction_penalty=scoring.interaction_penalty), schema.labels.size
         batch, answers, one = chunk.batch, chunk.answers, np.ones(len(scores))
         probabilities, had = calibrator.probabilities(batch, scores), batch.visits.had(size)
-        selected = self.select(schema, calibrator, chunk, scores, wanted)
+        selected = self.select(output, wanted)
         prefix, ratios = self._ratios(chunk, scores, selected, had)
         ratios[f"{prefix}_repeated"] = _found(chunk, selected, had[answers.rows, answers.values])
         groups = quarters(schema.labels.counts)[answers.values]
@@ -204,19 +179,8 @@ class LabelSet(Labels):
         truth = examples.answers.dense(scores.shape[1])
         return float(average_precision(scores, truth).sum()), float(truth.any(1).sum())
 
-    def fit_calibrator(
-        self, schema: "Schema", scored: Scored, train: Ragged, threshold: float | None
-    ) -> Calibrator:
-        return fit_calibrator(scored, threshold, for_sets=True)
-
-    def _choose(
-        self,
-        schema: "Schema",
-        calibrator: Calibrator,
-        examples: Examples,
-        scores: Floats,
-        wanted: PredictOptions,
-    ) -> Flags:
+    def _choose(self, output: ModelOutput, wanted: PredictOptions) -> Flags:
+        schema, calibrator, examples, scores = output
         strata = calibrator.stratum_of(examples.batch)
         selected: Flags = scores >= np.array([stratum.cutoff for stratum in calibrator.strata])[strata, None]
         if not wanted.new_only:
@@ -274,20 +238,8 @@ class Ranking(Labels):
         answers = examples.answers
         return float(top(scores, self.top)[answers.rows, answers.values].sum()), float(len(answers.values))
 
-    def fit_calibrator(
-        self, schema: "Schema", scored: Scored, train: Ragged, threshold: float | None
-    ) -> Calibrator:
-        return fit_calibrator(scored, threshold, for_sets=False)
-
-    def _choose(
-        self,
-        schema: "Schema",
-        calibrator: Calibrator,
-        examples: Examples,
-        scores: Floats,
-        wanted: PredictOptions,
-    ) -> Flags:
-        return top(scores, self.top)
+    def _choose(self, output: ModelOutput, wanted: PredictOptions) -> Flags:
+        return top(output.scores, self.top)
 
     def _ratios(self, examples: Examples, scores: Floats, selected: Flags, had: Flags) -> tuple[str, Ratios]:
         answers, name = examples.answers, self.headline

@@ -13,7 +13,7 @@ from medarbor.features.examples import Examples
 from medarbor.features.ragged import Flags, Floats, Ints, Ragged
 from medarbor.options import PredictOptions, Scoring
 from medarbor.study.spans import Span
-from medarbor.targets.base import Columns, Observer, Result, Scored
+from medarbor.targets.base import Columns, ModelOutput, Observer, Result, Scored
 from medarbor.targets.columns import label_columns, ranked_cells
 from medarbor.targets.metrics.calibration import GRID, Calibration, cells
 from medarbor.targets.metrics.calibrator import Calibrator, Stratum, fit_curve
@@ -151,32 +151,18 @@ class FirstDiagnoses(TimeToEvent):
     def offered(self, examples: Examples, scores: Floats) -> Floats:
         return np.where(onsets(examples).had.dense(scores.shape[1]), -np.inf, scores)
 
-    def select(
-        self,
-        schema: "Schema",
-        calibrator: Calibrator,
-        examples: Examples,
-        scores: Floats,
-        wanted: PredictOptions,
-    ) -> Flags:
-        return top(self.offered(examples, scores), _TOP)
+    def select(self, output: ModelOutput, wanted: PredictOptions) -> Flags:
+        return top(self.offered(output.examples, output.scores), _TOP)
 
-    def measure_chunk(
-        self,
-        schema: "Schema",
-        calibrator: Calibrator,
-        chunk: Examples,
-        scores: Floats,
-        scoring: Scoring,
-        observer: Observer,
-    ) -> Measured:
+    def measure_chunk(self, output: ModelOutput, scoring: Scoring, observer: Observer) -> Measured:
+        schema, calibrator, chunk, scores = output
         answers, patients, by_span = onsets(chunk), chunk.patients[chunk.owners], []
         at_risk, diseases = ~answers.had.dense(schema.labels.size), scored_diseases(answers.cases)
         for span in scored_spans(schema, calibrator):
             risks = calibrator.risks(scores, span.days)
             truth, weights = answers.within(span.days, schema.spans.index(span))
             by_span.append(ScoredChunk.of(risks, truth, at_risk, weights, diseases, patients))
-        observer.add(chunk, risks, self.select(schema, calibrator, chunk, scores, PredictOptions()))
+        observer.add(chunk, risks, self.select(output, PredictOptions()))
         return by_span, answers.follow_up, diseases
 
     def result(
@@ -200,21 +186,13 @@ class FirstDiagnoses(TimeToEvent):
             "helps."
         )
 
-    def columns(
-        self,
-        schema: "Schema",
-        calibrator: Calibrator,
-        cohort: Cohort,
-        examples: Examples,
-        scores: Floats,
-        wanted: PredictOptions,
-    ) -> Columns:
-        scores = self.offered(examples, scores)
+    def columns(self, output: ModelOutput, cohort: Cohort, wanted: PredictOptions) -> Columns:
+        scores = self.offered(output.examples, output.scores)
         selected = top(scores, _TOP)
         shown = top(scores, wanted.top) if wanted.top else selected
         listed = ranked_cells(scores, shown, are_best=True)
-        columns = label_columns(schema, calibrator, cohort, examples, scores, selected, listed)
-        return for_each_span(columns, schema, calibrator, scores[listed[0], listed[1], None])
+        columns = label_columns(output, cohort, selected, listed)
+        return for_each_span(columns, output.schema, output.calibrator, scores[listed[0], listed[1], None])
 
 
 def onsets(examples: Examples) -> Onsets:

@@ -12,7 +12,7 @@ from medarbor.features.examples import Examples
 from medarbor.features.ragged import Flags, Floats, Ints, Ragged
 from medarbor.options import PredictOptions, Scoring
 from medarbor.study.spans import Span
-from medarbor.targets.base import Columns, Observer, Result, Scored, Target, judged
+from medarbor.targets.base import Columns, ModelOutput, Observer, Result, Scored, Target, judged
 from medarbor.targets.metrics.calibrator import Calibrator, Stratum, fit_curve
 from medarbor.targets.metrics.follow_up import FollowUp
 from medarbor.targets.metrics.risk import METRICS, Risks, recalibration
@@ -205,26 +205,12 @@ class Risk(TimeToEvent):
         curve = fit_curve(steps, train.follow_up.incidence(steps), hazards)
         return calibrator.model_copy(update={"curve": curve})
 
-    def select(
-        self,
-        schema: "Schema",
-        calibrator: Calibrator,
-        examples: Examples,
-        scores: Floats,
-        wanted: PredictOptions,
-    ) -> Flags:
+    def select(self, output: ModelOutput, wanted: PredictOptions) -> Flags:
         """A risk is given whatever its size. The threshold for acting on it is the user's to choose."""
-        return np.ones((len(scores), 1), bool)
+        return np.ones((len(output.scores), 1), bool)
 
-    def measure_chunk(
-        self,
-        schema: "Schema",
-        calibrator: Calibrator,
-        chunk: Examples,
-        scores: Floats,
-        scoring: Scoring,
-        observer: Observer,
-    ) -> Measured:
+    def measure_chunk(self, output: ModelOutput, scoring: Scoring, observer: Observer) -> Measured:
+        schema, calibrator, chunk, scores = output
         ends = [span.days for span in scored_spans(schema, calibrator)]
         risks = np.hstack([calibrator.risks(scores, days) for days in ends] or [calibrator.risks(scores)])
         return risks, outcomes(chunk).follow_up, chunk.patients[chunk.owners]
@@ -249,15 +235,8 @@ class Risk(TimeToEvent):
             )
         return None
 
-    def columns(
-        self,
-        schema: "Schema",
-        calibrator: Calibrator,
-        cohort: Cohort,
-        examples: Examples,
-        scores: Floats,
-        wanted: PredictOptions,
-    ) -> Columns:
+    def columns(self, output: ModelOutput, cohort: Cohort, wanted: PredictOptions) -> Columns:
+        schema, calibrator, examples, scores = output
         columns: Columns = {
             "patient_id": cohort.patient_ids[examples.patients[examples.owners]],
             "time": examples.times,

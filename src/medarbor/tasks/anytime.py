@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import polars as pl
 
-from medarbor.events.options import ReadOptions
 from medarbor.events.schema import KINDS
 from medarbor.events.table import Events
 from medarbor.features.cohort import Cohort
 from medarbor.features.record import ROW_KINDS
-from medarbor.options import CohortOptions, QuestionOptions
+from medarbor.options import QuestionOptions
 from medarbor.study.attrition import Counts, Step
 from medarbor.study.definition import Study
 from medarbor.study.questions import Asking, to_predict
@@ -25,16 +24,8 @@ class AnytimeTask(Task):
     """With `--record codes`, the whole record still says when things were known, but only codes are seen."""
 
     @classmethod
-    def build(
-        cls,
-        name: str,
-        reading: ReadOptions,
-        cohort_options: CohortOptions,
-        study_options: QuestionOptions,
-        **own: Any,
-    ) -> Self:
-        codes_only, whole = reading.record == "codes", replace(reading, record="whole")
-        return super().build(name, whole, cohort_options, study_options, codes_only=codes_only, **own)
+    def record_fields(cls, record: str) -> dict[str, Any]:
+        return {"record": "whole", "codes_only": record == "codes"}
 
     @property
     def timeline_kinds(self) -> tuple[str, ...]:

@@ -28,30 +28,6 @@ Asked = Literal["later", "all", "latest"]
 """Which questions: those that are usually scored (for medication, not a first visit's), all that have an
 answer, or those to act on, which have none."""
 Purpose = Literal["train", "evaluate", "predict"]
-_FOR_SOME_TASKS = [
-    "hide_current_codes",
-    "rollup",
-    "interactions",
-    "molecules",
-    "labels",
-    "outcome",
-    "outcome_name",
-    "competing",
-    "first",
-    "every",
-    "within",
-    "gap",
-    "washout",
-    "follow_up_until",
-    "first_visits",
-    "per_patient",
-    "recall",
-    "interaction_penalty",
-    "top",
-    "new_only",
-    "stopped",
-    "learning_curve",
-]
 
 
 class StudyCohort(NamedTuple):
@@ -120,27 +96,34 @@ class Task(BaseModel):
 
     @classmethod
     def build(
-        cls,
-        name: str,
-        reading: ReadOptions,
-        cohort_options: CohortOptions,
-        study_options: QuestionOptions,
-        **own: Any,
+        cls, name: str, reading: ReadOptions, cohort_options: CohortOptions, study_options: QuestionOptions
     ) -> Self:
-        """The task that some options describe. A subclass passes its `own` fields."""
+        """The task that some options describe."""
         shared = {key: value for key, value in asdict(cohort_options).items() if key in Task.model_fields}
-        record, level = reading.record or cls.default_record, reading.drug_level or "class"
-        task = cls(target=name, record=record, drug_level=level, **shared, **own)
+        record = cls.record_fields(reading.record or cls.default_record)
+        task = cls(target=name, drug_level=reading.drug_level or "class", **record, **shared)
         task.check(cohort_options, study_options)
-        return task.model_copy(update={"study": task.study_for(study_options, "train")})
+        task = task.model_copy(update={"study": task.study_for(study_options, "train")})
+        task.check_study(study_options)
+        return task
+
+    @classmethod
+    def record_fields(cls, record: str) -> dict[str, Any]:
+        """What the option `record` makes of the task."""
+        return {"record": record}
 
     def check(self, *groups: object) -> None:
         """Refuse options that would have no effect on this task."""
-        for name in _FOR_SOME_TASKS:
-            values = (getattr(group, name, None) for group in groups)
-            given = any(v is not None and not (isinstance(v, int | float) and not v) for v in values)
-            if given and name not in self.options:
+        from medarbor.tasks import TASKS
+
+        of_other_tasks = {name for task in TASKS.values() for name in task.options} - self.options
+        for name, value in (item for group in groups for item in vars(group).items()):
+            is_unset = value is None or (isinstance(value, int | float) and not value)
+            if name in of_other_tasks and not is_unset:
                 raise MedarborError(f"{option(name)} does not apply to the task {self.target}. Leave it out.")
+
+    def check_study(self, study_options: QuestionOptions) -> None:
+        """Refuse a study that lacks what the task needs."""
 
     @property
     def main_kinds(self) -> tuple[Kind, ...]:
@@ -174,11 +157,9 @@ class Task(BaseModel):
     def study_for(self, study_options: QuestionOptions, purpose: Purpose) -> Study:
         """The run's study under a call's options. Its conditions choose whom it learns from and is scored on,
         not whom it answers for."""
-        return (
-            self.study.for_prediction(study_options)
-            if purpose == "predict"
-            else self.study.for_answers(study_options)
-        )
+        if purpose == "predict":
+            return self.study.for_prediction(study_options)
+        return self.study.for_answers(study_options)
 
     @property
     def prediction(self) -> str:
@@ -203,9 +184,6 @@ class Task(BaseModel):
         """`study_options.labels`, if given, is the label table as a clean frame."""
         raise NotImplementedError
 
-    def build_cohort(self, events: Events, study_options: QuestionOptions, purpose: Purpose) -> StudyCohort:
-        return self.cohort_builder(events, study_options, purpose).over(events, lambda cohort: cohort)
-
     def label_counts(self, train: Cohort) -> tuple[Counter[str], int]:
         """In how many of the training answers each label is, and how many answers there are."""
         raise NotImplementedError
@@ -213,6 +191,10 @@ class Task(BaseModel):
     def examples(self, schema: "Schema", cohort: Cohort, asked: Asked) -> Examples:
         """The questions about a cohort in canonical codes, each with only what it may see."""
         raise NotImplementedError
+
+    def count_questions(self, schema: "Schema", cohort: Cohort) -> int:
+        """How many of the cohort's questions are usually scored."""
+        return len(cohort.questions["time"])
 
     def nothing_to_ask(self, whom: str) -> str:
         """The message for patients among whom no question has an answer."""

@@ -1,7 +1,6 @@
 """From a cohort's codes to the numbers of a schema's vocabularies."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,13 +12,11 @@ from medarbor.features.ragged import Codes, Ints, PatientRows, Ragged, offsets_o
 from medarbor.features.record import ROW_KINDS, UNIT
 from medarbor.features.visit_sequences import VisitSequences
 from medarbor.features.vocabulary import Vocabulary
+from medarbor.tasks.schema import Schema
 from medarbor.terminology import build_ontology
 
-if TYPE_CHECKING:
-    from medarbor.tasks.schema import Schema
 
-
-def numbers_of(schema: "Schema", vocabulary: Vocabulary, nodes: Sequence[str], used: Ints) -> Ints:
+def numbers_of(schema: Schema, vocabulary: Vocabulary, nodes: Sequence[str], used: Ints) -> Ints:
     """Each of the `used` nodes as a number of the vocabulary: its own, an ancestor's, or -1."""
     numbers, present = np.full(len(nodes), -1), np.flatnonzero(np.bincount(used)).tolist()
     numbers[present] = [vocabulary.index.get(nodes[i], -1) for i in present]
@@ -34,21 +31,21 @@ def numbers_of(schema: "Schema", vocabulary: Vocabulary, nodes: Sequence[str], u
     return numbers
 
 
-def place(schema: "Schema", cohort: Cohort, kind: Kind) -> dict[int, int | None]:
+def place(schema: Schema, cohort: Cohort, kind: Kind) -> dict[int, int | None]:
     """The number of each of the cohort's codes of a kind, or None for one that is ignored."""
     used = cohort.codes[kind].values
     numbers = numbers_of(schema, schema.inputs[kind], cohort.nodes, used).tolist()
     return {i: None if numbers[i] < 0 else numbers[i] for i in np.flatnonzero(np.bincount(used)).tolist()}
 
 
-def encode(schema: "Schema", cohort: Cohort, kind: Kind) -> Codes:
+def encode(schema: Schema, cohort: Cohort, kind: Kind) -> Codes:
     numbers = numbers_of(schema, schema.inputs[kind], cohort.nodes, cohort.codes[kind].values)
     known = numbers >= 0
     return cohort.codes[kind].recode(Ragged(numbers[known], offsets_of(known.astype(np.int64))))
 
 
 def batch_of(
-    schema: "Schema",
+    schema: Schema,
     cohort: Cohort,
     questions: PatientRows,
     sequences: VisitSequences | Callable[[Batch], VisitSequences],
@@ -64,7 +61,7 @@ def batch_of(
     return Batch.of(record, numbers, sequences, questions.owners, times, index_events)
 
 
-def single_visits(schema: "Schema", cohorts: Sequence[Cohort]) -> Examples:
+def single_visits(schema: Schema, cohorts: Sequence[Cohort]) -> Examples:
     """Every visit on its own, unshifted and with no answer, for pre-training."""
     codes = {
         kind: Codes.stack([encode(schema, cohort, kind) for cohort in cohorts]) for kind in schema.inputs

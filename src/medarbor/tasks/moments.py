@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,13 +13,13 @@ from medarbor.features.ragged import Codes, Floats, Ints, Ragged, offsets_of, sp
 from medarbor.features.record import DAY
 from medarbor.features.visit_sequences import VisitSequences
 from medarbor.tasks.encoding import batch_of, numbers_of
-
-if TYPE_CHECKING:
-    from medarbor.tasks.schema import Schema
+from medarbor.tasks.schema import Schema
 
 
-def examples_at(schema: "Schema", cohort: Cohort, answers: Callable[[Floats], Ragged]) -> Examples:
-    """The cohort's `questions`. `answers` gives a row for each, from the patients' ages then."""
+def examples_at(
+    schema: Schema, cohort: Cohort, answers: Callable[[Floats], Ragged] | None = None
+) -> Examples:
+    """The cohort's `questions`. `answers`, if they have any, gives a row for each from the ages then."""
     record, questions = cohort.record, cohort.questions
     numbers = {
         kind: numbers_of(schema, known, record.nodes, record.nodes_of([kind]))
@@ -28,12 +27,13 @@ def examples_at(schema: "Schema", cohort: Cohort, answers: Callable[[Floats], Ra
     }
     patients, times = np.flatnonzero(questions.lengths), questions["time"]
     batch = batch_of(schema, cohort, questions, partial(_visits_as_known, cohort, numbers))
+    unanswered = Ragged(np.zeros(0, np.int64), np.zeros(len(times) + 1, np.int64))
     return Examples(
         patients=patients,
         sizes=questions.lengths[patients],
         times=times,
         visits=np.full(len(times), -1),
-        answers=answers(batch.age),
+        answers=answers(batch.age) if answers else unanswered,
         unseen=np.zeros(len(times), np.int64),
         batch=batch,
     )

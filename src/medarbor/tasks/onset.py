@@ -3,20 +3,18 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
 
 from medarbor.errors import MedarborError, option
-from medarbor.events.options import ReadOptions
 from medarbor.events.schema import Kind
 from medarbor.events.table import Events
 from medarbor.features.cohort import Cohort
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Floats, Ints, Ragged, offsets_of, spans
 from medarbor.features.record import DAY, Record
-from medarbor.options import CohortOptions, QuestionOptions
+from medarbor.options import QuestionOptions
 from medarbor.study.definition import Study
 from medarbor.study.questions import Asking, for_onset
 from medarbor.targets.onset import FirstDiagnoses, Onsets
@@ -24,9 +22,7 @@ from medarbor.targets.times_to_event import follow_up_of, require_follow_up
 from medarbor.tasks.anytime import AnytimeTask
 from medarbor.tasks.base import Asked, Purpose
 from medarbor.tasks.moments import examples_at
-
-if TYPE_CHECKING:
-    from medarbor.tasks.schema import Schema
+from medarbor.tasks.schema import Schema
 
 log = logging.getLogger("medarbor")
 
@@ -40,20 +36,11 @@ class Onset(AnytimeTask):
     learns_from_more = True
     options = frozenset({"within", "first", "every", "follow_up_until", "rollup", "top", "new_only"})
 
-    @classmethod
-    def build(
-        cls,
-        name: str,
-        reading: ReadOptions,
-        cohort_options: CohortOptions,
-        study_options: QuestionOptions,
-        **own: Any,
-    ) -> Self:
+    def check_study(self, study_options: QuestionOptions) -> None:
         if study_options.within is None:
             raise MedarborError(
                 "The task onset needs a span to look ahead.", f"Give one: {option('within', '5y')}."
             )
-        return super().build(name, reading, cohort_options, study_options, **own)
 
     @property
     def label_kind(self) -> Kind:
@@ -86,7 +73,7 @@ class Onset(AnytimeTask):
             f"longer records, or another {option('within')} or {option('at')}."
         )
 
-    def examples(self, schema: "Schema", cohort: Cohort, asked: Asked) -> Examples:
+    def examples(self, schema: Schema, cohort: Cohort, asked: Asked) -> Examples:
         size = schema.labels.size
         beyond = sorted({self.label(node) for node in _diagnoses(cohort)}.difference(schema.labels.index))
         had, new, days = self._first_diagnoses(cohort, [*schema.labels.nodes[:size], *beyond])
@@ -113,11 +100,10 @@ class Onset(AnytimeTask):
 
         def firsts(record: Record) -> Record:
             record = record.where(record.is_of(["diagnosis"]))
-            first = np.zeros(len(record["node"]), bool)
-            first[np.unique(record.owners * len(names) + numbers[record["node"]], return_index=True)[1]] = (
-                True
-            )
-            return record.where(first)
+            keys = record.owners * len(names) + numbers[record["node"]]
+            is_first = np.zeros(len(keys), bool)
+            is_first[np.unique(keys, return_index=True)[1]] = True
+            return record.where(is_first)
 
         record, owners, now = cohort.record.by_piece(firsts), questions.owners, questions["time"]
         labels = numbers[record["node"]]

@@ -2,18 +2,15 @@
 
 import logging
 from collections import Counter
-from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 import polars as pl
 
 from medarbor.errors import MedarborError
-from medarbor.events.options import ReadOptions
 from medarbor.events.table import Events
 from medarbor.features.cohort import Cohort
 from medarbor.features.examples import Examples
 from medarbor.features.ragged import Floats, Ragged
-from medarbor.options import CohortOptions, QuestionOptions
+from medarbor.options import QuestionOptions
 from medarbor.study.attrition import Counts
 from medarbor.study.definition import Study
 from medarbor.study.outcomes import one_class
@@ -23,9 +20,7 @@ from medarbor.targets.times_to_event import Outcomes, follow_up_of, require_foll
 from medarbor.tasks.anytime import AnytimeTask
 from medarbor.tasks.base import Asked, Purpose
 from medarbor.tasks.moments import examples_at
-
-if TYPE_CHECKING:
-    from medarbor.tasks.schema import Schema
+from medarbor.tasks.schema import Schema
 
 log = logging.getLogger("medarbor")
 
@@ -40,19 +35,9 @@ class Outcome(AnytimeTask):
         | {"first", "every", "follow_up_until", "learning_curve"}
     )
 
-    @classmethod
-    def build(
-        cls,
-        name: str,
-        reading: ReadOptions,
-        cohort_options: CohortOptions,
-        study_options: QuestionOptions,
-        **own: Any,
-    ) -> Self:
-        task = super().build(name, reading, cohort_options, study_options, **own)
+    def check_study(self, study_options: QuestionOptions) -> None:
         if study_options.labels is None:
-            check_outcome(task.study)
-        return task
+            check_outcome(self.study)
 
     @property
     def prediction(self) -> str:
@@ -85,10 +70,8 @@ class Outcome(AnytimeTask):
     def nothing_to_ask(self, whom: str) -> str:
         return f"None of {whom} has a label. `medarbor labels` counts who is left out, and why."
 
-    def examples(self, schema: "Schema", cohort: Cohort, asked: Asked) -> Examples:
+    def examples(self, schema: Schema, cohort: Cohort, asked: Asked) -> Examples:
         def answers(ages: Floats) -> Ragged:
-            if asked == "latest":
-                return Ragged(np.zeros(0, np.int64), np.zeros(len(ages) + 1, np.int64))
             return Outcomes.of(follow_up_of(cohort.questions, schema.spans, ages), schema.spans)
 
-        return examples_at(schema, cohort, answers)
+        return examples_at(schema, cohort, None if asked == "latest" else answers)

@@ -2,22 +2,19 @@
 
 from collections import Counter
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from medarbor.events.table import Events
 from medarbor.features.cohort import Cohort
 from medarbor.features.examples import Examples
-from medarbor.features.ragged import PatientRows, Ragged, offsets_of
+from medarbor.features.ragged import PatientRows, offsets_of
 from medarbor.options import QuestionOptions
 from medarbor.targets.base import Target
 from medarbor.tasks.anytime import AnytimeTask, GivenQuestions
 from medarbor.tasks.base import Asked, CohortBuilder, Purpose
 from medarbor.tasks.moments import examples_at
-
-if TYPE_CHECKING:
-    from medarbor.tasks.schema import Schema
+from medarbor.tasks.schema import Schema
 
 PRETRAINING = "pretraining"
 
@@ -45,8 +42,8 @@ class Pretraining(AnytimeTask):
     def label_counts(self, train: Cohort) -> tuple[Counter[str], int]:
         return Counter(), 0
 
-    def examples(self, schema: "Schema", cohort: Cohort, asked: Asked) -> Examples:
-        return _unanswered(schema, cohort)
+    def examples(self, schema: Schema, cohort: Cohort, asked: Asked) -> Examples:
+        return examples_at(schema, cohort)
 
 
 def at_record_ends(cohort: Cohort) -> Cohort:
@@ -54,13 +51,3 @@ def at_record_ends(cohort: Cohort) -> Cohort:
     has_rows, pieces = cohort.record.lengths > 0, cohort.record.pieces()
     times = np.concatenate([piece["known"][piece.offsets[1:][piece.lengths > 0] - 1] for piece in pieces])
     return replace(cohort, questions=PatientRows(offsets_of(has_rows.astype(np.int64)), {"time": times}))
-
-
-def whole_records(schema: "Schema", cohort: Cohort) -> Examples:
-    """Every patient, labelled or not, for pre-training."""
-    return _unanswered(schema, at_record_ends(cohort))
-
-
-def _unanswered(schema: "Schema", cohort: Cohort) -> Examples:
-    nothing = Ragged(np.zeros(0, np.int64), np.zeros(len(cohort.questions["time"]) + 1, np.int64))
-    return examples_at(schema, cohort, lambda ages: nothing)

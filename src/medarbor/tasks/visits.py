@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,7 @@ from medarbor.events.schema import KINDS, TIME, Kind
 from medarbor.events.table import Events
 from medarbor.features.cohort import Cohort
 from medarbor.features.examples import Examples
-from medarbor.features.ragged import Ints, PatientRows, Ragged, offsets_of, spans
+from medarbor.features.ragged import Codes, Flags, Ints, PatientRows, Ragged, offsets_of, spans
 from medarbor.features.record import DAY, DISCHARGE, ROW_KINDS, VISIT, to_microseconds
 from medarbor.features.visit_sequences import VisitSequences
 from medarbor.options import QuestionOptions
@@ -23,9 +23,7 @@ from medarbor.study.questions import UNREAD, Asking, at_visits
 from medarbor.study.spans import parse_date, require_real_dates
 from medarbor.tasks.base import Asked, CohortBuilder, Purpose, Task
 from medarbor.tasks.encoding import batch_of, encode
-
-if TYPE_CHECKING:
-    from medarbor.tasks.schema import Schema
+from medarbor.tasks.schema import Schema
 
 
 class VisitTask(Task):
@@ -90,28 +88,40 @@ class VisitTask(Task):
             "between a patient's visits; `medarbor inspect` counts them."
         )
 
-    def examples(self, schema: "Schema", cohort: Cohort, asked: Asked) -> Examples:
-        """A visit with nothing to predict is not asked for."""
+    def _labels(self, schema: Schema, cohort: Cohort) -> tuple[Codes, Ints]:
+        """Each visit's labels, and how many more codes it has that training never saw."""
         named, size = [self.label(node) for node in cohort.nodes], schema.labels.size
         beyond = {label: size + i for i, label in enumerate(named)}  # numbers for labels that training lacks
         index = beyond | schema.labels.index
         numbers = Ragged(np.array([index[label] for label in named], np.int64), np.arange(len(named) + 1))
         targets = cohort.codes[self.label_kind].recode(numbers)
         labels = targets.where(targets.values < size)
-        unseen = np.zeros(len(targets), np.int64) if self.top_codes else targets.lengths - labels.lengths
+        return labels, np.zeros(
+            len(targets), np.int64
+        ) if self.top_codes else targets.lengths - labels.lengths
 
-        visits, owners = np.arange(len(targets)), cohort.owners
-        first, last = visits == cohort.offsets[owners], visits == cohort.offsets[owners + 1] - 1
+    def _questions(self, cohort: Cohort, has_codes: Flags, asked: Asked) -> PatientRows:
+        """A visit with nothing to predict is not asked for."""
+        first, last = _first_and_last(cohort)
+        if asked == "latest":
+            wanted = last
+        elif self.history_lag:
+            wanted = has_codes & ~first if asked == "later" else has_codes
+        else:
+            wanted = np.roll(has_codes, -1) & ~last
+        return cohort.questions.where(wanted[cohort.visits_of(cohort.questions)])
+
+    def count_questions(self, schema: Schema, cohort: Cohort) -> int:
+        labels, unseen = self._labels(schema, cohort)
+        return len(self._questions(cohort, labels.lengths + unseen > 0, "later")["time"])
+
+    def examples(self, schema: Schema, cohort: Cohort, asked: Asked) -> Examples:
+        labels, unseen = self._labels(schema, cohort)
+        visits, owners = np.arange(len(labels)), cohort.owners
+        first, last = _first_and_last(cohort)
         before = np.where(first, -1, visits - 1)
         about = visits if self.history_lag else np.where(last, -1, visits + 1)
-        if asked == "latest":
-            answer, wanted = np.full_like(visits, -1), last
-        else:
-            answer, wanted = about, (about >= 0) & (labels.lengths + unseen > 0)[about]
-            if self.history_lag and asked == "later":
-                wanted &= ~first
-        asked_at = cohort.visits_of(cohort.questions)
-        kept = cohort.questions.where(wanted[asked_at])
+        kept = self._questions(cohort, labels.lengths + unseen > 0, asked)
         questions = cohort.visits_of(kept)
         ends = np.flatnonzero(np.diff(owners[questions], append=-1))
         patients = owners[questions[ends]]
@@ -127,7 +137,7 @@ class VisitTask(Task):
             gaps=np.where(first, 0, (cohort.times - cohort.times[before]) / DAY)[steps].astype(np.float32),
             asked=np.searchsorted(steps, questions),
         )
-        answer = answer[questions]
+        answer = np.full_like(questions, -1) if asked == "latest" else about[questions]
         return Examples(
             patients=patients,
             sizes=np.diff(ends, prepend=-1),
@@ -187,6 +197,11 @@ class _AtVisits(CohortBuilder):
         is_last = pl.col("patient_id").is_last_distinct()
         is_asked = is_last if self.purpose == "predict" else ~is_last | bool(self.task.history_lag)
         return pl.DataFrame(columns).with_row_index("visit").filter(is_asked)
+
+
+def _first_and_last(cohort: Cohort) -> tuple[Flags, Flags]:
+    """Whether each visit is its patient's first, and their last."""
+    return np.diff(cohort.owners, prepend=-1) != 0, np.diff(cohort.owners, append=-1) != 0
 
 
 def _visits_of_codes(cohort: Cohort) -> Cohort:

@@ -24,7 +24,8 @@ from medarbor.options import TrainingOptions
 from medarbor.targets.base import Scored
 from medarbor.targets.metrics.calibrator import Calibrator
 from medarbor.tasks.encoding import single_visits
-from medarbor.tasks.pretraining import whole_records
+from medarbor.tasks.moments import examples_at
+from medarbor.tasks.pretraining import at_record_ends
 from medarbor.tasks.schema import Schema
 from medarbor.terminology import Ontology, build_ontology
 from medarbor.training.checkpoint import Checkpoint, Epoch
@@ -55,6 +56,7 @@ class Fitted:
     calibrators: dict[str, Calibrator]
     epochs: list[Epoch]
     parts: Splits
+    train: Examples
     pretrained_on: list[Cohort]
     kept: float = 1.0
     """The share of a source's weights that training started from."""
@@ -144,7 +146,7 @@ def fit_model(
         kept = best_share(scored, task.target_type) if len(shares) > 1 else shares[0]
         (model, epochs), (schema, data) = tried[kept], joint if kept else (schema, data)
     if not task.has_answers:
-        return Fitted({name: model.eval()}, {}, epochs, parts, extras, kept)
+        return Fitted({name: model.eval()}, {}, epochs, parts, data.train, extras, kept)
     progress("calibrating", 1)
     baselines = {
         baseline: build_baseline(baseline, schema)
@@ -160,7 +162,7 @@ def fit_model(
     calibrators = {key: fit_calibrator(each, data.train, validation) for key, each in models.items()}
     for each in models.values():
         each.cross_validated = None  # they are of these patients, and must not calibrate it for others
-    return Fitted(models, calibrators, epochs, parts, extras, kept)
+    return Fitted(models, calibrators, epochs, parts, data.train, extras, kept)
 
 
 def checkpoint_paths(first: Path | None) -> list[Path | None]:
@@ -176,14 +178,7 @@ def _encode(
         raise MedarborError(
             f"The split column of {data_name} marks no patient as train. Mark some, or drop the column."
         )
-    if task.has_answers and not task.label_counts(parts.train)[0]:
-        raise MedarborError(
-            f"The training patients of {data_name} have no {task.label_kind or task.target} codes. "
-            "Run `medarbor inspect` to see which tasks the data can support."
-        )
-    pretrains = isinstance(config, NetworkConfig) and any(
-        stage == "pretraining" for stage, _ in config.stages()
-    )
+    pretrains = isinstance(config, NetworkConfig) and "pretraining" in dict(config.stages())
     on_records = isinstance(config, EncoderConfig)
     if training_set.second and (on_records or not pretrains):
         remedy = f" Give that data to `medarbor pretrain`, and its run as {option('init')}." * on_records
@@ -206,6 +201,11 @@ def _encode(
         interactions=training_set.interactions,
         withheld=withheld,
     )
+    if task.has_answers and not schema.visits:
+        raise MedarborError(
+            f"The training patients of {data_name} have no {task.label_kind or task.target} codes. "
+            "Run `medarbor inspect` to see which tasks the data can support."
+        )
     if withheld:
         log.info(
             f"{len(withheld):,} names, units and results in words are left out of the run, since fewer than "
@@ -234,7 +234,7 @@ def _encode(
         validation = schema.examples(parts.validation, "all")
     unlabelled = None
     if pretrains and on_records:
-        unlabelled = whole_records(schema, parts.train)
+        unlabelled = examples_at(schema, at_record_ends(parts.train))
     elif pretrains:
         unlabelled = single_visits(schema, [parts.train, *extras])
     return schema, TrainingData(train, validation, unlabelled), extras

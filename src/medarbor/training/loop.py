@@ -214,11 +214,8 @@ def _validate(network: Network, validation: Examples) -> float:
 
 def _check_finite(value: float, number: int, checkpoint: Checkpoint | None) -> None:
     if not math.isfinite(value):
-        kept = (
-            f" The last good state is in {checkpoint.path}."
-            if checkpoint and checkpoint.path.exists()
-            else ""
-        )
+        path = checkpoint.path if checkpoint else None
+        kept = f" The last good state is in {path}." if path and path.exists() else ""
         raise DivergedError(
             f"The loss stopped being finite in epoch {number + 1}.{kept} Train again with a lower rate, "
             f"such as {setting('learning_rate', '1e-4')}."

@@ -52,9 +52,9 @@ class _Loss(nn.Module):
         """The loss of a process that has no patient in a step, and must still join the others."""
 
     def forward(self, examples: Examples, pretraining: bool, rng: np.random.Generator, part: Part) -> Tensor:
-        return (
-            summed_loss(self.network, examples, pretraining, rng, part) if len(examples) else self.nothing * 0
-        )
+        if not len(examples):
+            return self.nothing * 0
+        return summed_loss(self.network, examples, pretraining, rng, part)
 
 
 class Steps:

@@ -63,13 +63,13 @@ class TrainingSet:
     """The patients with enough visits, in their recorded codes."""
     short: Cohort
     """The others."""
-    second: Cohort | None
-    """A second data set for pre-training."""
-    hierarchy: Ontology | None
-    interactions: frozenset[tuple[str, str]]
     left_out: Sequence[Step]
     """The questions that the task did not ask, by cause."""
     source_patients: SourcePatients
+    second: Cohort | None = None
+    """A second data set for pre-training."""
+    hierarchy: Ontology | None = None
+    interactions: frozenset[tuple[str, str]] = frozenset()
     molecules: Molecules = ()
     to_score: Cohort | None = None
     """Everyone with the questions of `evaluate`, where those are not the questions of training."""
@@ -111,9 +111,8 @@ class TrainingSet:
 
         to_score = None
         if scoring and task.learns_from_more:
-            to_score = (
-                task.cohort_builder(events, study_options, "evaluate").over(events, _without_rows).cohort
-            )
+            builder = task.cohort_builder(events, study_options, "evaluate")
+            to_score = builder.over(events, _without_rows).cohort
         everyone, left_out, _ = _training_cohort(task, events, study_options, conventions)
         events = events.with_shards([])
         _warn_of_unconverted(task, everyone)
@@ -144,11 +143,11 @@ class TrainingSet:
             options,
             cohort,
             short,
+            left_out,
+            source_patients,
             second,
             events.ontology,
             interactions,
-            left_out,
-            source_patients,
             molecules,
             to_score,
             dealer=conventions.dealer,
@@ -264,9 +263,9 @@ def within_rows(events: Events, most: int | None) -> Events:
 
 def read_pairs(path: Path | None, reading: ReadOptions) -> frozenset[tuple[str, str]]:
     """The interacting drugs, at the level of the data's drugs."""
-    return (
-        read_interactions(path, encoding=reading.encoding, level=reading.drug_level) if path else frozenset()
-    )
+    if path is None:
+        return frozenset()
+    return read_interactions(path, encoding=reading.encoding, level=reading.drug_level)
 
 
 def with_molecules(schema: Schema, given: Molecules) -> Schema:

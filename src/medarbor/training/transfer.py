@@ -29,11 +29,8 @@ def inherit(network: Model, source: Model) -> int:
     taken = 0
     for name, table in tables.items():
         if type(network) is type(source):
-            donors = (
-                [theirs[name]]
-                if name in theirs and theirs[name].basic.shape[1] == table.basic.shape[1]
-                else []
-            )
+            fits = name in theirs and theirs[name].basic.shape[1] == table.basic.shape[1]
+            donors = [theirs[name]] if fits else []
         else:
             inputs = [each for each in theirs.values() if each.vocabulary is not source.schema.labels]
             donors = inputs if table.vocabulary is not network.schema.labels else []

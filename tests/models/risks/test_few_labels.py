@@ -11,8 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import medarbor
 from medarbor import MedarborError, cli
-from medarbor.targets.metrics.risk import auroc
-from tests.support import same_run, small_events
+from tests.support import auroc, same_run, small_events
 
 START = datetime(2020, 1, 1, 8)
 ASKED = START + timedelta(days=1)

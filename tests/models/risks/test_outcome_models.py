@@ -11,9 +11,8 @@ import medarbor
 from medarbor.errors import MedarborError
 from medarbor.models import MODELS, tasks_of
 from medarbor.models.arbor_risks import ArborRisk
-from medarbor.targets.metrics.risk import auroc
 from tests.models.risks.wards import ASKED, log_odds, train_small, trained, ward
-from tests.support import same_run
+from tests.support import auroc, same_run
 
 LEFT_OUT = ("prevalence", "age_sex", "charlson", "elixhauser", "gram", "rollup")
 """The first four read no values, and the last two differ from hap only in their code table."""

@@ -10,7 +10,7 @@ import numpy as np
 from torch import nn
 
 from medarbor.features.batch import Batch
-from medarbor.features.ragged import Flags, Floats, Ints, Ragged
+from medarbor.features.ragged import Flags, Floats, Ints, Ragged, patients_in
 from medarbor.features.record import DAY
 from medarbor.features.vocabulary import Vocabulary
 from medarbor.models.encoders.fitted import HOUR, FittedArrays, Ranges
@@ -89,8 +89,7 @@ class StateReader(nn.Module):
         if inherited:
             self.ranges.update(table=np.where(slots >= 0, ranges, self.ranges["table"]))
 
-        pairs = np.unique(some.owners[rows] * self.size + variables[rows])
-        patients = np.bincount(pairs % self.size, minlength=self.size) * (slots < 0)
+        patients = patients_in(variables[rows], some.owners[rows], self.size) * (slots < 0)
         new = np.argsort(-patients, kind="stable")[: self.capacity - inherited]
         new = new[patients[new] >= _FEWEST_PATIENTS]
         slots[new] = inherited + np.arange(len(new))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from medarbor.features.batch import Batch
-from medarbor.features.ragged import Floats, Ints, Ragged, offsets_of
+from medarbor.features.ragged import Floats, Ints, Ragged, offsets_of, patients_in
 from medarbor.features.timeline import Timeline
 from medarbor.features.vocabulary import Vocabulary
 from medarbor.models.encoders.code_tables import AncestorSums, commonest_lineages
@@ -97,8 +97,7 @@ class Measured(nn.Module):
         measured = np.isfinite(sample.values)
         variables, slots = sample.variables[measured], np.full(self.size, -1)
         self.ranges.fit(variables, sample.values[measured], self.size)
-        pairs = np.unique(sample.questions[measured] * self.size + variables)
-        support = np.bincount(pairs % self.size, minlength=self.size)
+        support = patients_in(variables, sample.questions[measured], self.size)
         commonest = np.argsort(-support, kind="stable")[: min(self.most, np.count_nonzero(support))]
         slots[commonest] = np.arange(len(commonest))
         shares, days = np.arange(1, _PERIODS) / _PERIODS, np.append(sample.days_ago[measured], 0)

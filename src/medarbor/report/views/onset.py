@@ -7,10 +7,10 @@ from itertools import islice
 import numpy as np
 
 from medarbor.features.examples import Examples
-from medarbor.features.ragged import Flags, Floats
+from medarbor.features.ragged import Flags, Floats, patients_in
 from medarbor.report import over_time
 from medarbor.report.charts import Chart
-from medarbor.report.disclosure import HIDDEN, MIN_PATIENTS, TOO_FEW, Disclosure, is_small, patients_in
+from medarbor.report.disclosure import HIDDEN, MIN_PATIENTS, TOO_FEW, Disclosure, is_small
 from medarbor.report.evidence import Evidence
 from medarbor.report.groups import Grouping, group_table, large_groups, listed_labels
 from medarbor.report.risk_charts import RiskCharts

@@ -20,6 +20,7 @@ from medarbor.models.papers.retain import Retain
 from medarbor.options import ExplainOptions, PredictOptions
 from medarbor.runs.explain.naming import label_name, names_of
 from medarbor.runs.explain.removal import Explainer, grouped
+from medarbor.targets.base import ModelOutput
 from medarbor.targets.metrics.calibrator import Calibrator
 from medarbor.tasks.encoding import place
 from medarbor.tasks.schema import Schema
@@ -176,7 +177,7 @@ def _predictions(question: Explainer, wanted: ExplainOptions) -> tuple[Batch, In
     by_period = target_type.offered(examples, question.model.score(examples.batch))
     scores = by_period[:, : schema.labels.size]
     order = np.argsort(-scores[0], kind="stable")
-    selected = target_type.select(schema, calibrator, examples, scores, PredictOptions())[0]
+    selected = target_type.select(ModelOutput(schema, calibrator, examples, scores), PredictOptions())[0]
     labels = order[: wanted.top] if wanted.top else order[selected[order]]
     labels = find_labels(schema, wanted.codes) if wanted.codes else labels[scores[0, labels] > -np.inf]
     for label in labels[scores[0, labels] == -np.inf]:

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 
 from medarbor.features.ragged import Flags, Floats, Ints
+from medarbor.features.record import DAY
 from medarbor.targets.metrics.risk import Risks
 from medarbor.targets.metrics.sums import interval, resampling_weights
 
-_DAY = 86_400e6
 _FIGURES = ("caught", "warning_hours", "false_alarms_per_day")
 
 
@@ -25,7 +25,7 @@ def alarms(
     patients, and `cases_caught` is a count.
     """
     owners = np.unique(risks.patients, return_inverse=True)[1]
-    days = times / _DAY
+    days = times / DAY
     same_patient = np.diff(owners, prepend=-1) == 0
     cases = _number_cases(risks.labels, same_patient, days, durations)
     case_starts = np.flatnonzero(risks.labels)[np.unique(cases[risks.labels], return_index=True)[1]]
@@ -64,7 +64,7 @@ def is_repeated(patients: Ints, times: Ints) -> bool:
 
 def highest_in_case(risks: Risks, times: Ints, durations: Floats | None) -> Floats:
     """Each question's risk or, where the outcome followed it, the highest risk of that case's questions."""
-    cases = _number_cases(risks.labels, np.diff(risks.patients, prepend=-1) == 0, times / _DAY, durations)
+    cases = _number_cases(risks.labels, np.diff(risks.patients, prepend=-1) == 0, times / DAY, durations)
     highest = np.zeros(cases.max() + 1)
     np.maximum.at(highest, cases[risks.labels], risks.scores[risks.labels])
     return np.where(risks.labels, highest[cases], risks.scores)

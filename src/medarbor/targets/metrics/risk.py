@@ -156,13 +156,6 @@ class Risks:
         return measure
 
 
-def auroc(scores: Floats, labels: Flags) -> float:
-    """As scikit-learn defines it, on scores of any scale; NaN for one class."""
-    runs = _runs(scores, labels)
-    cases, others = (np.bincount(runs, flags).astype(float) for flags in (labels, ~labels))
-    return float(area_under_roc(cases, others))
-
-
 def log_odds(probabilities: Floats) -> Floats:
     safe = np.clip(probabilities.astype(np.float64), SURE, 1 - SURE)
     odds: Floats = np.log(safe) - np.log1p(-safe)
@@ -234,18 +227,12 @@ def percentile_intervals(
     }
 
 
-def ranked_sums(
-    scores: Floats, labels: Flags, owners: Ints, patients: int, weights: Floats | None = None
-) -> list[Sums]:
-    """The weights of cases and of controls, in groups by rising score."""
-    weights = np.ones(len(scores)) if weights is None else weights
-    return _by_outcome(_runs(scores, labels), labels, owners, patients, weights)
-
-
-def _runs(scores: Floats, labels: Flags) -> Ints:
-    """Groups in rising order of score: one for each score that a case has, and one for all between two."""
+def ranked_sums(scores: Floats, labels: Flags, owners: Ints, patients: int, weights: Floats) -> list[Sums]:
+    """The weights of cases and of controls, in groups by rising score: one for each score that a case has,
+    and one for all between two."""
     bars = np.unique(scores[labels])
-    return np.searchsorted(bars, scores, "left") + np.searchsorted(bars, scores, "right")
+    groups = np.searchsorted(bars, scores, "left") + np.searchsorted(bars, scores, "right")
+    return _by_outcome(groups, labels, owners, patients, weights)
 
 
 def _cell_means(odds: Floats) -> Floats:

@@ -57,16 +57,12 @@ class MetricSums:
             name: float(a / b) for name, a, b in zip(self.names, numerators, denominators, strict=True) if b
         }
 
-    def resampled(self, seed: int = 0) -> Floats:
-        """The metrics under resampling of patients. The same patients and seed give paired draws."""
+    def resampled(self) -> Floats:
+        """The metrics under resampling of patients. The same patients give paired draws."""
         sums = self.by_patient()
+        weights = resampling_weights(len(sums.patients))
         with np.errstate(invalid="ignore"):
-            return np.concatenate(
-                [
-                    w @ sums.numerators / (w @ sums.denominators)
-                    for w in resampling_weights(len(sums.patients), seed)
-                ]
-            )
+            return np.concatenate([each @ sums.numerators / (each @ sums.denominators) for each in weights])
 
     def intervals(self) -> dict[str, tuple[float, float]]:
         """95% percentile bootstrap intervals."""
@@ -81,9 +77,9 @@ def interval(draws: Floats) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def resampling_weights(patients: int, seed: int = 0) -> Iterator[Floats]:
+def resampling_weights(patients: int) -> Iterator[Floats]:
     """How often each patient is drawn in each resample, some resamples at a time."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     for _ in range(RESAMPLES // 20):
         picks = rng.integers(patients, size=(20, patients))
         yield np.stack([np.bincount(row, minlength=patients) for row in picks]).astype(float)
