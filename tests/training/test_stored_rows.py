@@ -25,7 +25,7 @@ def little_memory(monkeypatch):
     sizes, read = [], RowStore.read
 
     def counted(store, starts, lengths):
-        assert store.is_on_disk or not lengths.sum()
+        assert store._file._file.name is not None or not lengths.sum()  # a file in memory has none
         sizes.append(lengths.sum())
         return read(store, starts, lengths)
 

@@ -4,6 +4,7 @@ import os
 import resource
 import subprocess
 import sys
+import tempfile
 import threading
 
 import polars as pl
@@ -81,7 +82,10 @@ def test_rows_go_to_disk_only_if_they_must_and_no_kill_can_leave_them(
 ):
     expected, folder, seen = medarbor.read(record), tmp_path / "work", []
     monkeypatch.setattr(work_files, "BYTES_IN_MEMORY", 1 << 30 if fits else 0)
-    monkeypatch.setattr(shards, "work_file", lambda: seen.append(work_files.work_file()) or seen[-1])
+    spooled = tempfile.SpooledTemporaryFile
+    monkeypatch.setattr(
+        tempfile, "SpooledTemporaryFile", lambda *size, dir: seen.append(spooled(*size, dir=dir)) or seen[-1]
+    )
     clean_shard = clean.clean_shard
 
     def watched(*arguments):

@@ -79,10 +79,10 @@ def keyed_codes(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def clean_codes(
-    tallied: pl.DataFrame, drug_map: DrugMap | None, options: ReadOptions, ledger: Ledger
+    counted: pl.DataFrame, drug_map: DrugMap | None, options: ReadOptions, ledger: Ledger
 ) -> CleanCodes:
-    """`tallied` has the distinct rows of `keyed_codes`, each with its `count`."""
-    cells = defaultdict(list, tallied.to_dict(as_series=False))
+    """`counted` has the distinct rows of `keyed_codes`, each with its `count`."""
+    cells = defaultdict(list, counted.to_dict(as_series=False))
     texts = [map(text_of, cells[name]) if name in cells else repeat(None) for name in WrittenCode._fields]
     codes = list(
         map(_Code, cells["key"], map(WrittenCode, *texts), cells[ORIGIN], cells[ROW], cells["count"])

@@ -25,7 +25,7 @@ class Findings:
 
 
 @dataclass
-class Tally:
+class DistinctRows:
     """The first of the rows that agree in some columns, with the `count` of them.
 
     key  row      key  row  count
@@ -41,7 +41,7 @@ class Tally:
         counted = self._counted(rows)
         self._parts.append(detached(counted) if rows.height >= FEW_ROWS else counted)
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "DistinctRows") -> None:
         self._parts += other._parts
         if sum(part.height for part in self._parts) > _WAITING_ROWS + 2 * sum(map(len, self._parts[:1])):
             self._parts = [self.total()]

@@ -11,7 +11,7 @@ import polars as pl
 
 from medarbor.events import observations, times
 from medarbor.events.codes import WrittenCode, keyed_codes
-from medarbor.events.findings import Findings, Tally
+from medarbor.events.findings import DistinctRows, Findings
 from medarbor.events.frames import (
     FEW_ROWS,
     detached,
@@ -79,9 +79,9 @@ class Found(Findings):
     """What some batches have shown. A source is the rows of one kind in one table."""
 
     ledger: Ledger = field(default_factory=Ledger)
-    patients: Tally = field(default_factory=partial(Tally, ("patient_id", "split")))
-    codes: Tally = field(default_factory=partial(Tally, ("key",)))
-    results: Tally = field(default_factory=partial(Tally, ("result_key", "value")))
+    patients: DistinctRows = field(default_factory=partial(DistinctRows, ("patient_id", "split")))
+    codes: DistinctRows = field(default_factory=partial(DistinctRows, ("key",)))
+    results: DistinctRows = field(default_factory=partial(DistinctRows, ("result_key", "value")))
     times: TimeReader = field(default_factory=TimeReader)
     kinds: dict[int, str | None] = field(default_factory=dict)
     """The kind of each source's rows."""

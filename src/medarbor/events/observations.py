@@ -256,7 +256,7 @@ def _marked(remarks: pl.Series, places: pl.Series, where: NDArray[np.bool_], mar
 
 
 def decide(
-    tallied: pl.DataFrame,
+    counted: pl.DataFrame,
     terms: Callable[[pl.DataFrame], Terms] | None = None,
     lab_map: LabMap | None = None,
 ) -> Labs:
@@ -265,7 +265,7 @@ def decide(
     `terms` gives the source's names for a table of its codes.
     """
     lab_map = lab_map or LabMap()
-    results, uncoded = distinct_results(tallied)
+    results, uncoded = distinct_results(counted)
     lab_map.read_ahead(results)
     source = _source_terms(results, terms)
 

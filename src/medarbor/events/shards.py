@@ -1,20 +1,16 @@
 """Frames that may not fit in memory, and how rows in any order become shards of whole patients."""
 
 import math
-import os
 import pickle
-import threading
-import weakref
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from typing import IO, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import polars as pl
 
 from medarbor.events.frames import sort
 from medarbor.events.packed import Packed
-from medarbor.io.work_files import needs_disk, work_file, writing_work_file
+from medarbor.io import work_files
 from medarbor.workers import over_shards, side_by_side
 
 SHARD_ROWS = 250_000
@@ -38,7 +34,7 @@ class Frames:
 
     def __init__(self, frames: Iterable[pl.DataFrame | Packed | OnDisk] = ()) -> None:
         self._items: list[Packed | OnDisk] = []
-        self._file: _WorkFile | None = None
+        self._file: work_files.WorkFile | None = None
         self._bytes = self.height = 0
         for frame in frames:
             self.append(frame)
@@ -48,9 +44,9 @@ class Frames:
         self.height += item.height
         if isinstance(item, Packed):
             self._bytes += item.nbytes
-            if needs_disk(self._bytes):
-                self._file = self._file or _WorkFile()
-                item = self._file.put(item)
+            if self._bytes > work_files.BYTES_IN_MEMORY:
+                self._file, content = self._file or work_files.WorkFile(), pickle.dumps(item)
+                item = _Waiting(self._file, self._file.append(content), len(content), item.height)
         self._items.append(item)
 
     def __len__(self) -> int:
@@ -67,46 +63,20 @@ class Frames:
         """One frame comes as a list, for which no worker is started."""
         return [self[0]] if len(self) == 1 else (self[place] for place in range(len(self)))
 
-    def scan(self) -> Iterator[pl.LazyFrame]:
-        """For reading only some columns or rows of each."""
-        return (item.scan() for item in self.packed())
-
     def map(self, function: Callable[[Packed], Result]) -> Iterator[Result]:
         """Side by side. Each worker unpacks what it needs of its frame."""
         return over_shards(function, range(len(self)), self.__getitem__)
 
 
-class _WorkFile:
-    def __init__(self) -> None:
-        self._file, self._lock = work_file(), threading.Lock()
-        weakref.finalize(self, _close, self._file)
-
-    def put(self, frame: Packed) -> "_Waiting":
-        with self._lock, writing_work_file():
-            start = self._file.seek(0, os.SEEK_END)
-            pickle.dump(frame, self._file)
-            self._file.flush()
-        return _Waiting(self, start, frame.height)
-
-    def get(self, start: int) -> Packed:
-        with self._lock:
-            self._file.seek(start)
-            frame: Packed = pickle.load(self._file)
-        return frame
-
-
-def _close(file: IO[bytes]) -> None:
-    with suppress(OSError):  # a full disk has been reported already
-        file.close()
-
-
 class _Waiting(NamedTuple):
-    file: _WorkFile
+    file: work_files.WorkFile
     start: int
+    size: int
     height: int
 
     def load(self) -> Packed:
-        return self.file.get(self.start)
+        frame: Packed = pickle.loads(self.file.read([self.start], [self.size]))
+        return frame
 
 
 class Patients(NamedTuple):

@@ -1,17 +1,15 @@
 """Rows that may not fit in memory, which are read back a few patients at a time."""
 
-import io
-import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from medarbor.features.ragged import Ints
-from medarbor.io.work_files import needs_disk, work_file, writing_work_file
+from medarbor.io import work_files
 
 Columns = dict[str, NDArray[Any]]
 
@@ -21,39 +19,24 @@ class RowStore:
 
     def __init__(self, row_type: np.dtype[np.void], content: bytes = b"") -> None:
         self._row_type = row_type
-        self._file: IO[bytes] = io.BytesIO(content)
-        self._lock = threading.Lock()
-
-    @property
-    def is_on_disk(self) -> bool:
-        return not isinstance(self._file, io.BytesIO)
+        self._file = work_files.WorkFile(in_memory=max(work_files.BYTES_IN_MEMORY, len(content)))
+        self._file.append(content)
 
     def append(self, columns: Columns) -> None:
         rows = np.empty(len(next(iter(columns.values()))), self._row_type)
         for name, column in columns.items():
             rows[name] = column
-        with writing_work_file():
-            if isinstance(held := self._file, io.BytesIO) and needs_disk(held.tell() + rows.nbytes):
-                self._file = work_file()
-                self._file.write(held.getbuffer())
-            self._file.write(rows.view(np.uint8).data)
-            self._file.flush()
+        self._file.append(rows.view(np.uint8).data)
 
     def read(self, starts: Ints, lengths: Ints) -> NDArray[np.void]:
         """The runs of rows that have these starts and lengths, one after another."""
-        rows, width = np.empty(int(lengths.sum()), self._row_type), self._row_type.itemsize
-        target, filled = rows.view(np.uint8).data, 0
-        with self._lock:
-            for start, size in zip((starts * width).tolist(), (lengths * width).tolist(), strict=True):
-                self._file.seek(start)
-                filled += self._file.readinto(target[filled : filled + size])  # type: ignore[attr-defined]
-        return rows
+        width = self._row_type.itemsize
+        content = self._file.read((starts * width).tolist(), (lengths * width).tolist())
+        return np.frombuffer(content, self._row_type)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process gets a copy in its memory, since a work file has no name."""
-        with self._lock:
-            self._file.seek(0)
-            return RowStore, (self._row_type, self._file.read())
+        return RowStore, (self._row_type, bytes(self._file.read([0], [self._file.size])))
 
 
 @dataclass(frozen=True, eq=False)

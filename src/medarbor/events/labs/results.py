@@ -67,12 +67,12 @@ class Result:
         return self.values
 
 
-def distinct_results(tallied: pl.DataFrame) -> tuple[list[Result], list[int]]:
+def distinct_results(counted: pl.DataFrame) -> tuple[list[Result], list[int]]:
     """Each distinct result with its system and code spelt cleanly; and the keys of those without a code."""
     distinct: dict[int, dict[str, Any]] = {}
     values: dict[int, Counter[Any]] = defaultdict(Counter)
-    names = [name for name in WRITTEN if name in tallied]
-    for key, value, count, *written in tallied[["result_key", "value", "count", *names]].iter_rows():
+    names = [name for name in WRITTEN if name in counted]
+    for key, value, count, *written in counted[["result_key", "value", "count", *names]].iter_rows():
         values[key][value] = count
         if key not in distinct:
             distinct[key] = dict(zip(names, written, strict=True))
