@@ -1,4 +1,4 @@
-from datetime import date, datetime
+from datetime import datetime
 
 import polars as pl
 import pytest
@@ -28,19 +28,21 @@ def test_spellings_of_a_time():
     assert parse("3/25/2024 12:05 am")["time"][0] == datetime(2024, 3, 25, 0, 5)
 
 
-def test_a_zone_moves_the_time_but_not_the_day():
-    assert parse("2024-03-25T23:00:00-05:00", "NULL", None).drop("by").rows() == [
-        (datetime(2024, 3, 26, 4), date(2024, 3, 25), True),
-        *[(None, None, None)] * 2,
+def test_a_zone_moves_the_time_and_a_bare_date_is_not_timed():
+    assert parse("2024-03-25T23:00:00-05:00", "25 March 2024", "2024-03-25 00:00").rows() == [
+        (datetime(2024, 3, 26, 4), True),
+        (datetime(2024, 3, 25), False),
+        (datetime(2024, 3, 25), True),
     ]
+    assert parse("NULL", None)["time"].to_list() == [None, None]
 
 
 def test_the_order_comes_from_other_dates_or_the_option():
-    assert parse("01/02/2024", "13/02/2024")["day"][0] == date(2024, 2, 1)
-    assert parse("01/02/2024", "02/13/2024")["day"][0] == date(2024, 1, 2)
-    assert parse("01/01/2024")["day"][0] == date(2024, 1, 1)
-    assert parse("01-02-03", order="ymd")["day"][0] == date(2001, 2, 3)
-    assert parse("01/02/2024", order="mdy")["day"][0] == date(2024, 1, 2)
+    assert parse("01/02/2024", "13/02/2024")["time"][0] == datetime(2024, 2, 1)
+    assert parse("01/02/2024", "02/13/2024")["time"][0] == datetime(2024, 1, 2)
+    assert parse("01/01/2024")["time"][0] == datetime(2024, 1, 1)
+    assert parse("01-02-03", order="ymd")["time"][0] == datetime(2001, 2, 3)
+    assert parse("01/02/2024", order="mdy")["time"][0] == datetime(2024, 1, 2)
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,24 @@ def test_the_whole_record(tmp_path):
     ]
 
 
+def test_a_move_between_beds_is_no_arrival_however_dates_are_written(tmp_path):
+    """As text, October sorts before September."""
+    stays = "patient_id,hospitalization_id,admission_dttm,discharge_dttm\np,1,9/29/2021 8:00,10/9/2021 10:00"
+    moves = """hospitalization_id,in_dttm,out_dttm,location_category
+        1,9/30/2021 8:00,10/1/2021 9:00,icu
+        1,10/1/2021 9:00,10/2/2021 9:00,icu
+        1,10/2/2021 09:00:00,10/3/2021 9:00,icu
+        1,10/5/2021 9:00,10/6/2021 9:00,icu"""
+    write_tables(tmp_path, clif_hospitalization=stays, clif_adt=moves)
+    assert intensive_care(tmp_path) == [("09-30 08:00", "10-03 09:00"), ("10-05 09:00", "10-06 09:00")]
+
+
+@pytest.mark.parametrize("blank", ["", "NULL", "\\N", "NaN", "-"])
+def test_a_blank_destination_is_no_discharge_home(tmp_path, blank):
+    write_tables(tmp_path, clif_hospitalization=TABLES["clif_hospitalization"].replace("Expired", blank))
+    assert "ending" not in medarbor.read(tmp_path, record="whole").columns
+
+
 def test_the_hospitalizations_are_needed(tmp_path):
     write_tables(tmp_path, clif_labs=TABLES["clif_labs"])
     with pytest.raises(medarbor.MedarborError, match="clif_hospitalization, which has the stays"):

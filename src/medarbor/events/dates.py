@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from medarbor.errors import option
-from medarbor.events.days import REST_OF_DAY, minutes
+from medarbor.events.days import minutes
 from medarbor.events.frames import select_distinct
 from medarbor.events.options import DateOrder
 from medarbor.events.raw import by_distinct, cell, refuse
@@ -50,10 +50,9 @@ class LocalTimes(NamedTuple):
 
 
 def parse_times(rows: pl.DataFrame, order: DateOrder | None, notes: list[str]) -> pl.DataFrame:
-    """The column `time` as `time` (in UTC, if it has a zone), `day` (as written) and `timed` (not midnight).
+    """The column `time`, in UTC if it has a zone, and `timed`, which is false for a bare date.
 
-    `by` is the same time, or the end of the day for a bare date. A blank gives nulls.
-    `rows` also says where each value came from, for messages.
+    A blank gives nulls. `rows` also says where each value came from, for messages.
     """
     text, local = pl.col("time"), pl.col("local")
     usual = usual_spellings(rows["time"])
@@ -65,13 +64,7 @@ def parse_times(rows: pl.DataFrame, order: DateOrder | None, notes: list[str]) -
         rows = rows.join(parsed, on="time", how="left", maintain_order="left").select(
             pl.coalesce(f"{name}_right", name).alias(name) for name in ("local", "offset", "bare")
         )
-    time = local - minutes(pl.col("offset").fill_null(0))
-    return rows.select(
-        time=time,
-        day=local.dt.date(),
-        timed=local != local.dt.truncate("1d"),
-        by=pl.when("bare").then(time + REST_OF_DAY).otherwise(time),
-    )
+    return rows.select(time=local - minutes(pl.col("offset").fill_null(0)), timed=~pl.col("bare"))
 
 
 def usual_spellings(written: pl.Series) -> LocalTimes:
@@ -109,12 +102,8 @@ def _parser(lengths: frozenset[int]) -> pl.Expr:
     return pl.coalesce(parsed or pl.repeat(None, pl.len(), dtype=TIME))
 
 
-def _minutes_of(zone: str | None) -> int | None:
-    if zone is None:
-        return None
-    if zone == "Z":
-        return 0
-    return int(zone[:3]) * 60 + int(zone[0] + zone[4:])
+def _minutes_of(zone: str) -> int:
+    return 0 if zone == "Z" else int(zone[:3]) * 60 + int(zone[0] + zone[4:])
 
 
 def _typed_times(written: pl.Series) -> LocalTimes:

@@ -24,7 +24,7 @@ from medarbor.events.frames import (
 )
 from medarbor.events.ledger import Ledger, counts_of
 from medarbor.events.options import ReadOptions
-from medarbor.events.raw import Raw, as_flag, as_whole_number, by_distinct, cell, identifier, refuse, text_of
+from medarbor.events.raw import Raw, as_whole_number, by_distinct, cell, flags, identifier, refuse
 from medarbor.events.schema import ALL_KINDS, ICU, IS_FACT, VISIT_KEY
 from medarbor.events.shards import Chunk, Sharder, chunk_of
 from medarbor.events.spelling import KIND_SPELLINGS, NO_CODE, OTHER_KINDS
@@ -48,7 +48,7 @@ _IDS = (*VISIT_KEY, "part_of", "stay_id", "stay")
 # Nearly all ids are letters, hyphens and at least one digit, and need no cleaning.
 _PLAIN_ID = r"^[A-Za-z_-]*[0-9][A-Za-z0-9_-]*$"
 _NOT_OF_CODES = ("observation", "birth", "death", "enrolment")
-_FLAGS = ("timed", "billed", "on_admission")
+_FLAGS = ("timed", "billed", "on_admission", "is_bed")
 _OFFSETS = ("utc_offset", "end_utc_offset")
 _TEXTS = (*WrittenCode._fields, "unit", "split", "ending", "skip", "follow_up")
 _RAW = {*_IDS, *_FLAGS, *_OFFSETS, *_TEXTS, *times.COLUMNS, "position", "value", ORIGIN, ROW}
@@ -57,7 +57,7 @@ _COMMON = (*VISIT_KEY, "source", "timed", *_OFFSETS, *times.COLUMNS, *times.PART
 _COLUMNS = {
     CODE: ("key", "position", "billed", "on_admission", "stay"),
     "observation": ("result_key", "value", "billed"),
-    "visit": ("code", "ending", "part_of", "stay_id", "follow_up"),
+    "visit": ("code", "ending", "part_of", "stay_id", "follow_up", "is_bed"),
     "death": ("code",),
 }
 
@@ -126,7 +126,7 @@ def _take_in(rules: _Rules, numbered: tuple[int, RowBatch]) -> tuple[list[Chunk 
     """A batch's usable rows, as a frame of codes and one for each other kind; and what they show."""
     (table, batch), found, parts = numbered, Found(), []
     rows = _typed(batch.located())
-    numbers = by_distinct(rows["kind"], lambda kind: _KINDS.index(_kind_of(kind)), pl.UInt32)
+    numbers = by_distinct(rows["kind"], _kind_number, pl.UInt32, blank=_KINDS.index(CODE))
     rows = _usable(rows.hstack([numbers.alias("kind_number"), _KIND_NAMES[numbers]]), rules, found.ledger)
     if rows.is_empty():
         return [], found
@@ -210,16 +210,18 @@ def _codes(rows: pl.DataFrame, found: Found) -> pl.DataFrame:
 
 
 def _visits(rows: pl.DataFrame, found: Found) -> pl.DataFrame:
-    def type_of(name: str | None) -> str | None:
+    def type_of(name: str) -> str | None:
         found.visit_types.add(type := visit_type(name))
-        if name and not type:
+        if not type:
             found.odd_types.add(name)
         return type
 
     written = rows["code"] if "code" in rows.columns else pl.Series([None] * rows.height, dtype=pl.String)
-    words = [by_distinct(written, type_of, pl.String).alias("code")]
+    words = [by_distinct(written, type_of).alias("code")]
+    if words[0].has_nulls():
+        found.visit_types.add(None)
     if "ending" in rows.columns:
-        words.append(by_distinct(rows["ending"], visit_ending, pl.String))
+        words.append(by_distinct(rows["ending"], visit_ending))
         cause = "the ending {ending!r} is not home, transfer, interim, died or open."
         refuse(rows, cell("ending").is_not_null() & words[-1].is_null(), cause, "Use one of those.")
     rows = with_series(rows, *words)
@@ -255,10 +257,11 @@ def _notes(found: Found, visits: VisitFacts) -> Iterator[str]:
         )
 
 
-def _kind_of(written: str | None) -> str:
-    """A row's kind. One in doubt is taken for a code, whose system may settle it."""
-    word = column_key(written or "")
-    return OTHER_KINDS.get(word) or KIND_SPELLINGS.get(word) or ("header" if word == "kind" else CODE)
+def _kind_number(written: str) -> int:
+    """A row's place in `_KINDS`. One in doubt is taken for a code, whose system may settle it."""
+    word = column_key(written)
+    kind = OTHER_KINDS.get(word) or KIND_SPELLINGS.get(word) or ("header" if word == "kind" else CODE)
+    return _KINDS.index(kind)
 
 
 def _typed(rows: pl.DataFrame) -> pl.DataFrame:
@@ -270,7 +273,7 @@ def _typed(rows: pl.DataFrame) -> pl.DataFrame:
     if absent:
         rows = rows.with_columns(absent)
     columns = [_ids(rows, name) for name in _IDS if name in rows.columns]
-    columns += [by_distinct(rows[name], as_flag, pl.Boolean) for name in _FLAGS if name in rows.columns]
+    columns += [flags(rows[name]) for name in _FLAGS if name in rows.columns]
     columns += [by_distinct(rows[name], _as_offset, pl.Int16) for name in _OFFSETS if name in rows.columns]
     columns += [
         rows[name].cast(pl.String) for name in _TEXTS if name in rows and rows[name].dtype != pl.String
@@ -280,8 +283,8 @@ def _typed(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.drop(offsets) if offsets and not any(rows[name].abs().max() for name in offsets) else rows
 
 
-def _as_offset(text: str | None) -> int | None:
-    minutes = as_whole_number(text_of(text))
+def _as_offset(text: str) -> int | None:
+    minutes = as_whole_number(text)
     return minutes if minutes is not None and abs(minutes) <= 24 * 60 else None
 
 

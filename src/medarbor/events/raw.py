@@ -1,7 +1,7 @@
 """What a format's reader hands to the shared cleaning: batches of rows, as the source wrote them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, NamedTuple
@@ -13,10 +13,10 @@ from medarbor.events.frames import once_each
 from medarbor.events.schema import Calendar
 from medarbor.events.spelling import MISSING
 from medarbor.io.batch import ORIGIN, RowBatch
-from medarbor.io.tables import to_text
 from medarbor.io.text import ROW
 
-_YES, _NO = ("y", "yes", "true", "t", "1"), ("n", "no", "false", "f", "0")
+_FLAGS = dict.fromkeys(("y", "yes", "true", "t", "1"), True)
+_FLAGS |= dict.fromkeys(("n", "no", "false", "f", "0"), False)
 
 
 class Terms(NamedTuple):
@@ -50,7 +50,8 @@ class Raw:
                  separated by spaces) and `stay` (its time in intensive care)
     observation  `billed`
     a visit      `part_of`, the id of the visit that holds it; `opens`, if its care began before its start;
-                 and `follow_up`, a span such as 1y for which the patient is followed after its end
+                 `follow_up`, a span such as 1y for which the patient is followed after its end; and for
+                 intensive care `is_bed`, if the source starts a new row whenever the patient changes beds
 
     `terms` is called with the distinct `system` and `code` of the codes, observations and concepts.
     """
@@ -75,16 +76,6 @@ class Raw:
     """Whether rows were passed over, as an `Outline` allows."""
 
 
-def conform(batch: RowBatch, columns: Sequence[str]) -> pl.DataFrame:
-    """Just these columns, null where the batch lacks them, and where each row came from."""
-    absent = [pl.lit(None, pl.String).alias(name) for name in columns if name not in batch.rows.columns]
-    typed = [name for name in columns if name in batch.rows.columns and batch.rows[name].dtype.is_temporal()]
-    rows = batch.located().with_columns(
-        *absent, *to_text(RowBatch(batch.origin, batch.rows.select(ROW, *typed))).rows
-    )
-    return rows.select(pl.col(columns).cast(pl.String), ORIGIN, pl.col(ROW).cast(pl.UInt32))
-
-
 def cell(name: str) -> pl.Expr:
     """A column's tidied text, null where it is blank or a program's word for a missing value."""
     text = pl.col(name).str.strip_chars()
@@ -96,12 +87,14 @@ def identifier(name: str) -> pl.Expr:
     return cell(name).str.replace(r"^(-?\d+)\.0+$", "${1}")
 
 
-def by_distinct(column: pl.Series, read: Callable[[str | None], object], dtype: Any) -> pl.Series:
-    """What `read` makes of each cell's text. It is called once for each distinct one."""
+def by_distinct(
+    column: pl.Series, read: Callable[[str], object], dtype: Any = pl.String, blank: object = None
+) -> pl.Series:
+    """What `read` makes of each cell's tidied text, or else `blank`. It reads each distinct one once."""
 
     def read_all(cells: pl.Series) -> pl.Series:
         texts = cells.cast(pl.String).to_list()
-        results = {text: read(text_of(text)) for text in set(texts)}
+        results = {text: read(tidied) if (tidied := text_of(text)) else blank for text in set(texts)}
         return pl.Series(column.name, [results[text] for text in texts], dtype)
 
     return once_each(column, read_all)
@@ -113,14 +106,14 @@ def text_of(written: str | None) -> str | None:
     return None if not text or text in MISSING else text
 
 
-def as_flag(text: str | None) -> bool | None:
-    word = (text or "").lower().removesuffix(".0")
-    return True if word in _YES else False if word in _NO else None
+def flags(column: pl.Series) -> pl.Series:
+    """True for a word such as yes or 1, false for no or 0, and null for any other."""
+    return by_distinct(column, lambda text: _FLAGS.get(text.lower().removesuffix(".0")), pl.Boolean)
 
 
-def as_whole_number(text: str | None) -> int | None:
+def as_whole_number(text: str) -> int | None:
     try:
-        number = float((text or "").replace(",", "."))
+        number = float(text.replace(",", "."))
     except ValueError:
         return None
     return int(number) if number.is_integer() and abs(number) < 2**31 - 1 else None

@@ -46,5 +46,5 @@ def visit_type(name: str | None) -> str | None:
     return next(found, _BY_WHOLE_NAME.get("".join(words)))
 
 
-def visit_ending(word: str | None) -> str | None:
-    return _ENDINGS.get(column_key(word or ""))
+def visit_ending(word: str) -> str | None:
+    return _ENDINGS.get(column_key(word))

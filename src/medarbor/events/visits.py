@@ -89,7 +89,7 @@ def hold_intensive_care(
     """
     of_rows = ledger if facts.count_as_rows else Ledger()
     dated = of_rows.keep(units, pl.col("time").is_not_null(), "a time in intensive care with no start")
-    units = _ends_after_starts(dated, ledger).sort("end", descending=True, nulls_last=True)
+    units = _ends_after_starts(_without_moves(dated), ledger).sort("end", descending=True, nulls_last=True)
     units = units.unique(["patient_id", "time"], keep="first")
     of_rows.count_kept(units.height, of=dated.height)
     stays = visits.filter("is_stay")
@@ -120,6 +120,16 @@ def hold_intensive_care(
         ledger.visits["read"] += formed.height
         visits = pl.concat([visits, formed])
     return units.select(*VISIT_KEY, *_START, "end", "end_utc_offset", "host", code=pl.lit(ICU)), visits
+
+
+def _without_moves(units: pl.DataFrame) -> pl.DataFrame:
+    """One row for a visit's beds of which each starts as the last one ends."""
+    if "is_bed" not in units:
+        return units
+    is_move = (pl.col("is_bed") & (_END.shift().over(VISIT_KEY) == LATEST)).fill_null(False)
+    units = units.sort(*VISIT_KEY, "time", "end").with_columns(arrives=~is_move)
+    last = pl.col("end", "end_utc_offset", "ending").last().over(pl.col("arrives").cum_sum())
+    return units.with_columns(last).filter("arrives")
 
 
 def place_codes(

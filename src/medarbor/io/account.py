@@ -107,7 +107,7 @@ def _compare(item: Item, read: list[Item], format: str, encoding: str) -> None:
         return
     if not keys:
         item.pass_over("It is empty.")
-    elif sum(key.isdigit() for key in keys) > (len(keys) > 20) * len(keys) // 4:
+    elif sum(map(str.isdigit, keys)) > (len(keys) // 4 if len(keys) > 20 else 0):  # a wide one may name years
         item.pass_over("It seems to have no header. Put the columns' names in its first row.", warn=True)
     elif format in ("events", "claims") and read:
         nearest = max(read, key=lambda other: len(set(keys) & set(map(column_key, other.columns))))

@@ -6,9 +6,9 @@ import lzma
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from io import BufferedReader, RawIOBase
+from io import BufferedReader
 from pathlib import PurePath
-from typing import Any, Literal
+from typing import Literal, cast
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from medarbor.errors import MedarborError
@@ -48,43 +48,20 @@ class Member(Item):
         self._zipped, self._entry = zipped, entry
         self.packing = max(1.0, entry.file_size / max(1, entry.compress_size))
 
-    def open(self, mode: Literal["rb"] = "rb") -> BufferedReader:
+    @contextmanager
+    def open(self, mode: Literal["rb"] = "rb") -> Iterator[BufferedReader]:
         if self._entry.flag_bits & 1:
             raise MedarborError(f"{self} is locked with a password. Unpack the archive first.")
-        with _unpacking(self):
-            return BufferedReader(_Unpacked(self, self._zipped.open(self._entry)), 1 << 16)
-
-
-class _Unpacked(RawIOBase):
-    """A member's bytes, where damage is an error in our own words."""
-
-    def __init__(self, member: Member, stream: Any) -> None:
-        self._member, self._stream = member, stream
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        with _unpacking(self._member):
-            return int(self._stream.readinto(buffer))
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        with _unpacking(self._member):
-            return int(self._stream.seek(offset, whence))
-
-    def close(self) -> None:
-        self._stream.close()
-        super().close()
+        with _unpacking(self), self._zipped.open(self._entry) as file:
+            yield cast(BufferedReader, file)  # it can do all that one does
 
 
 @contextmanager
 def _unpacking(item: Item) -> Iterator[None]:
+    """Put damage in our own words. A wrong encoding is for the reader of the text to explain."""
     try:
         yield
-    except MedarborError:
+    except (MedarborError, UnicodeError):
         raise
     except NotImplementedError:
         raise MedarborError(

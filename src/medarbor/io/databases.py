@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import re
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import groupby, islice
@@ -49,12 +49,12 @@ class Database:
         """Each column's schema, table, name and type, table by table. Views are tables."""
         raise NotImplementedError
 
-    def fetch(self, columns: Sequence[str], rest: str) -> Iterator[pl.DataFrame]:
-        """The rows of SELECT `columns` `rest`, in batches."""
+    def fetch(self, query: str) -> Iterator[pl.DataFrame]:
+        """The rows of a query, in batches."""
         raise NotImplementedError
 
     def default_schemas(self) -> list[str]:
-        """The schemas to read where none is named. None means all."""
+        """The schemas to read where none is named. An empty list means all."""
         return []
 
     def explain(self, error: Exception) -> str:
@@ -129,13 +129,11 @@ class DatabaseTable(Item):
 
     def read(self, places: list[int], only: Keys | None) -> Iterator[pl.DataFrame]:
         # The database writes each cell as text, as it would for an export, so any type can be read.
-        columns = [self._cell(place) for place in places]
-        rest, row = self._from + (f" WHERE {self._among(only)}" if only else ""), 1
+        columns = ", ".join(f"{self._cell(place)} AS c{place}" for place in places)
+        query, row = f"SELECT {columns} {self._from}" + (f" WHERE {self._among(only)}" if only else ""), 1
         with self._database.reading(str(self)):
-            for rows in self._database.fetch(columns, rest):
-                typed = {
-                    str(place): self._typed(cells, place) for place, cells in zip(places, rows, strict=True)
-                }
+            for rows in self._database.fetch(query):
+                typed = {str(place): self._typed(rows[f"c{place}"], place) for place in places}
                 yield pl.DataFrame(typed).with_row_index(ROW, offset=row)
                 row += rows.height
 
@@ -189,9 +187,9 @@ def engine_of(path: Path) -> type[SQLite | DuckDB] | None:
             start = file.read(16)
     except OSError as error:
         raise MedarborError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    return (
-        SQLite if start == b"SQLite format 3\0" else DuckDB if start[8:12] == b"DUCK" and 0 in start else None
-    )
+    if start == b"SQLite format 3\0":
+        return SQLite
+    return DuckDB if start[8:12] == b"DUCK" and 0 in start else None
 
 
 class SQLite(Database):
@@ -221,9 +219,9 @@ class SQLite(Database):
             except sqlite3.OperationalError:
                 yield "main", table, "", "text"  # a broken view matters only if it is read
 
-    def fetch(self, columns: Sequence[str], rest: str) -> Iterator[pl.DataFrame]:
-        cursor = self._connection.execute(f"SELECT {', '.join(columns)} {rest}")
-        schema = {str(place): pl.String for place in range(len(columns))}
+    def fetch(self, query: str) -> Iterator[pl.DataFrame]:
+        cursor = self._connection.execute(query)
+        schema = {name: pl.String for name, *_ in cursor.description}
         # A few rows at a time are turned into columns twice as fast as a whole batch is.
         pieces = iter(partial(cursor.fetchmany, min(_PIECE_ROWS, BATCH_ROWS)), [])
         frames = (pl.DataFrame(list(zip(*rows, strict=True)), schema, orient="col") for rows in pieces)
@@ -250,9 +248,8 @@ class DuckDB(Database):
             "WHERE database_name = current_database() AND NOT internal ORDER BY 1, 2, column_index"
         ).fetchall()
 
-    def fetch(self, columns: Sequence[str], rest: str) -> Iterator[pl.DataFrame]:
+    def fetch(self, query: str) -> Iterator[pl.DataFrame]:
         cursor = self._connection.cursor()
-        named = ", ".join(f"{column} AS c{place}" for place, column in enumerate(columns))
         cursor.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-        for batch in cursor.sql(f"SELECT {named} {rest}").arrow(BATCH_ROWS):
+        for batch in cursor.sql(query).arrow(BATCH_ROWS):
             yield pl.DataFrame(batch)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
 from io import BufferedReader
 from pathlib import Path, PurePath
 from typing import Literal, NamedTuple, Protocol
@@ -61,21 +62,13 @@ class Item:
         return "" if self.is_table else self.path.suffix
 
     @property
-    def parts(self) -> tuple[str, ...]:
-        return self.path.parts
-
-    @property
     def parent(self) -> PurePath:
         return self.path.parent
 
     @property
-    def parents(self) -> Sequence[PurePath]:
-        return self.path.parents
-
-    @property
     def folder(self) -> PurePath:
         """The folder that it is in, above any partitions."""
-        return self.parents[len(self.partitions)]
+        return self.path.parents[len(self.partitions)]
 
     def __str__(self) -> str:
         return str(self.path)
@@ -83,7 +76,7 @@ class Item:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self}>"
 
-    def open(self, mode: Literal["rb"] = "rb") -> BufferedReader:
+    def open(self, mode: Literal["rb"] = "rb") -> AbstractContextManager[BufferedReader]:
         raise OSError(errno.EINVAL, "It is not a file")
 
     def rows(self, hints: Collection[str]) -> Rows:

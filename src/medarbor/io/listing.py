@@ -52,11 +52,11 @@ def open_source(source: str | os.PathLike[str], schema: str | None = None) -> It
             items = workbooks.sheets(File(root)) if _is_workbook(root) else [File(root)]
         items = _below(path, root, items)
         for item in items:
-            if path in item.parents:
+            if path in item.path.parents:
                 item.find_partitions(path)
                 for folder in _OF_SPARK.keys() & item.path.relative_to(path).parts:
                     item.pass_over(_OF_SPARK[folder], warn=True)
-        yield sorted(items, key=lambda item: (len(item.parts), item.path))
+        yield sorted(items, key=lambda item: (len(item.path.parts), item.path))
 
 
 def existing_part(path: Path) -> Path:

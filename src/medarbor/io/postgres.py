@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import PurePosixPath
@@ -86,11 +86,10 @@ class Postgres(databases.Database):
     def default_schemas(self) -> list[str]:
         return self._ask(_SEARCH_PATH).to_series().to_list()
 
-    def fetch(self, columns: Sequence[str], rest: str) -> Iterator[pl.DataFrame]:
+    def fetch(self, query: str) -> Iterator[pl.DataFrame]:
         # With a cursor on the server, a reader may turn to another table before it has finished this one.
         cursor = f"medarbor_{next(self._cursors)}"
-        named = ", ".join(f"{column} AS c{place}" for place, column in enumerate(columns))
-        self._ask(f"DECLARE {cursor} NO SCROLL CURSOR FOR SELECT {named} {rest}")
+        self._ask(f"DECLARE {cursor} NO SCROLL CURSOR FOR {query}")
         while (rows := self._ask(f"FETCH {databases.BATCH_ROWS} FROM {cursor}")).height:
             yield rows
         self._ask(f"CLOSE {cursor}")

@@ -35,6 +35,8 @@ class PandasFrame(Protocol):
 
 Frame: TypeAlias = pl.DataFrame | pl.LazyFrame | PandasFrame
 Source: TypeAlias = str | os.PathLike[str] | Frame
+Name: TypeAlias = str | tuple[str, ...]
+"""A column's name, or several. The first that a table has is then taken."""
 
 
 class Table:
@@ -51,38 +53,34 @@ class Table:
         *,
         quoted_tabs: bool = True,
     ) -> None:
-        given: Item | Frame
         if isinstance(source, str | os.PathLike):
             opened = ExitStack()
             weakref.finalize(self, opened.close)
-            given = _one_table(source, hints, encoding, opened)
-        else:
-            given = source
-        self.name = str(given) if isinstance(given, Item) else "the data frame"
-        self.item: Any = given
-        self._item = given if isinstance(given, Item) else Item(PurePath(self.name))
-        self._rows = _rows(given, self.name, hints, encoding, quoted_tabs)
+            source = _one_table(source, hints, encoding, opened)
+        self.item = source if isinstance(source, Item) else Item(PurePath(source_name(source)))
+        self.name = str(self.item)
+        self._rows = _rows(source, self.name, hints, encoding, quoted_tabs)
         self.names = list(self._rows.names)
         own = {column_key(name) for name in self.names}
-        partitions = self._item.partitions if own else {}
+        partitions = self.item.partitions if own else {}
         self.names += [name for name in partitions if column_key(name) not in own]
         self.keys = [column_key(name) for name in self.names]
-        self._item.columns = self.names
+        self.item.columns = self.names
 
-    def __contains__(self, name: str) -> bool:
-        return column_key(name) in self.keys
+    def __contains__(self, name: Name) -> bool:
+        return any(column_key(each) in self.keys for each in _choices(name))
 
     def first_of(self, *names: str) -> str | None:
         return next((name for name in names if name in self), None)
 
     def require(
-        self, *names: str, remedy: str = "Export the table again, with its header.", about: str | None = None
+        self, *names: Name, remedy: str = "Export the table again, with its header.", about: str | None = None
     ) -> None:
         """Stop unless these columns are there. A file with nothing in it lacks none.
 
         `about` is the option that the remedy names.
         """
-        missing = [name for name in names if name not in self]
+        missing = [_choices(name)[0] for name in names if name not in self]
         if missing and self.names:
             found = ", ".join(name[:30] for name in self.names[:12]) + ", ..." * (len(self.names) > 12)
             raise MedarborError(
@@ -91,7 +89,7 @@ class Table:
 
     def batches(
         self,
-        columns: Mapping[str, str | int | None],
+        columns: Mapping[str, Name | int | None],
         *,
         as_text: bool = True,
         only: tuple[str, Collection[int]] | None = None,
@@ -103,28 +101,28 @@ class Table:
         """
         places = {ours: theirs for ours, theirs in columns.items() if isinstance(theirs, int)}
         for ours, theirs in columns.items():
-            if isinstance(theirs, str) and theirs and theirs in self:
-                places[ours] = self._place(theirs)
+            if isinstance(theirs, str | tuple) and (name := self.first_of(*_choices(theirs))):
+                places[ours] = self._place(name)
         absent = {ours: pl.lit(None, pl.String) for ours in columns if ours not in places}
         keys = None
         if only and self.names:
             self.require(only[0])
             keys = Keys(self._place(only[0]), only[1])
         needed = {*places.values(), *([keys.place] if keys else ())}
-        self._item.columns_read = {*(self._item.columns_read or ()), *(self.names[each] for each in needed)}
+        self.item.columns_read = {*(self.item.columns_read or ()), *(self.names[each] for each in needed)}
         if not places or (keys and not len(keys.values)):
             return
         for rows in self._read(sorted(needed), keys):
             rows = rows.select(ROW, *(pl.col(str(place)).alias(ours) for ours, place in places.items()))
             for ours, place in places.items():
-                if self.names[place] in self._item.number_columns:
+                if self.names[place] in self.item.number_columns:
                     _check_whole_codes(rows[ours], self.name)
-            batch = RowBatch(self.name, rows.with_columns(**absent))
-            yield to_text(batch) if as_text else batch
+            rows = rows.with_columns(**absent)
+            yield RowBatch(self.name, to_text(rows, self.name) if as_text else rows)
 
     def describe_columns(self, fates: dict[str, str], unused: Collection[str]) -> None:
         """Say what became of each column, for the account of files."""
-        self._item.column_fates, self._item.columns_read = fates, set(self.names).difference(unused)
+        self.item.column_fates, self.item.columns_read = fates, set(self.names).difference(unused)
 
     def head(self, count: int) -> pl.DataFrame:
         """At most so many of the first rows, as they come, with the columns in the order of their names."""
@@ -141,7 +139,7 @@ class Table:
     def _read(self, places: list[int], only: Keys | None) -> Generator[pl.DataFrame, None, None]:
         width = len(self._rows.names)
         partitions = {
-            str(place): pl.lit(self._item.partitions[self.names[place]], pl.String)
+            str(place): pl.lit(self.item.partitions[self.names[place]], pl.String)
             for place in places
             if place >= width
         }
@@ -151,17 +149,24 @@ class Table:
             if only:
                 key = rows[str(only.place)]
                 if not key.dtype.is_integer():
-                    key = to_text(RowBatch(self.name, rows.select(ROW, key=key))).rows["key"]
-                    key = key.str.strip_chars().str.strip_suffix(".0")
+                    key = column_as_text(key.alias("key"), self.name).str.strip_chars().str.strip_suffix(".0")
                 rows = rows.filter(key.cast(pl.Int64, strict=False).is_in(wanted))
             yield rows
+
+
+def _choices(name: Name) -> tuple[str, ...]:
+    return (name,) if isinstance(name, str) else name
 
 
 def _rows(source: Item | Frame, name: str, hints: Collection[str], encoding: str, quoted_tabs: bool) -> Rows:
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return PolarsRows(source.lazy, name)
-    if not isinstance(source, Item):
+    if hasattr(source, "iloc") and hasattr(source, "columns"):
         return PandasRows(source)
+    if not isinstance(source, Item):
+        raise MedarborError(
+            f"Cannot read a {type(source).__name__}.", "Give a path, an address, or a polars or pandas frame."
+        )
     if source.is_table:
         return source.rows(hints)
     if is_parquet(source):
@@ -177,9 +182,7 @@ def _one_table(
     if len(items) == 1:
         return items[0]
     keys = {column_key(hint) for hint in hints}
-    fits: dict[Item, int] = {
-        table.item: len(keys.intersection(table.keys)) for table in open_tables(items, hints, encoding)
-    }
+    fits = {it.item: len(keys.intersection(it.keys)) for it in open_tables(items, hints, encoding)}
     if not fits:
         raise MedarborError(
             f"{name} holds no table, or only hidden ones.", "Check that it is the right file."
@@ -208,33 +211,35 @@ def read_table(path: str | Path, header_hints: Collection[str] = (), encoding: s
     for rows in table._read(list(range(len(names))), None):
         # The brackets keep a column that is called like `ROW`, or like a pattern, apart from either.
         named = {str(place): f"{name} ({place + 1})" for place, name in enumerate(names)}
-        rows = to_text(RowBatch(table.name, rows.select(ROW, *named).rename(named))).rows
+        rows = to_text(rows.select(ROW, *named).rename(named), table.name)
         batches.append(rows.select(tidy(pl.nth(place + 1)).alias(name) for place, name in enumerate(names)))
     return pl.concat(batches).filter(pl.any_horizontal(pl.all().is_not_null()))
 
 
-def to_text(batch: RowBatch) -> RowBatch:
-    """Typed columns as the text that a careful export would hold."""
-    columns = []
-    typed = [name for name, dtype in batch.rows.schema.items() if name != ROW and dtype != pl.String]
-    for column in map(batch.rows.get_column, typed):
-        if column.dtype.is_float() and column.name.partition(" ")[0] == "value":
-            column = column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-        elif column.dtype.is_float():
-            column = _whole_numbers(column.fill_nan(None), batch.origin)
-        elif column.dtype.is_decimal():
-            column = column.cast(pl.String).str.replace(r"\.0+$", "")
-            _check_whole_codes(column, batch.origin)
-        if column.dtype in (pl.Date, pl.Datetime):
-            _check_years(column, batch.origin)
-        try:
-            columns.append(column.cast(pl.String))
-        except pl.exceptions.PolarsError:
-            raise MedarborError(
-                f"{batch.origin}: the column for {column.name} holds {column.dtype} values. "
-                "Give one text, number or date in each row."
-            ) from None
-    return RowBatch(batch.origin, batch.rows.with_columns(columns))
+def to_text(rows: pl.DataFrame, origin: str) -> pl.DataFrame:
+    """Every column but `ROW` as text. `origin` names the table in messages."""
+    typed = [name for name, dtype in rows.schema.items() if name != ROW and dtype != pl.String]
+    return rows.with_columns(column_as_text(rows[name], origin) for name in typed)
+
+
+def column_as_text(column: pl.Series, origin: str) -> pl.Series:
+    """The text that a careful export would hold."""
+    if column.dtype.is_float() and column.name.partition(" ")[0] == "value":
+        column = column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    elif column.dtype.is_float():
+        column = _whole_numbers(column.fill_nan(None), origin)
+    elif column.dtype.is_decimal():
+        column = column.cast(pl.String).str.replace(r"\.0+$", "")
+        _check_whole_codes(column, origin)
+    elif column.dtype in (pl.Date, pl.Datetime):
+        _check_years(column, origin)
+    try:
+        return column.cast(pl.String)
+    except pl.exceptions.PolarsError:
+        raise MedarborError(
+            f"{origin}: the column for {column.name} holds {column.dtype} values. "
+            "Give one text, number or date in each row."
+        ) from None
 
 
 def _check_years(column: pl.Series, origin: str) -> None:

@@ -17,18 +17,18 @@ from medarbor.io.outputs import writing
 BYTES_IN_MEMORY = 256 << 20
 """The most that one store of rows keeps in memory. Compressed, that is about 25 million rows."""
 
-_work_dir: ContextVar[Path | None] = ContextVar("work_dir", default=None)
+_work_dir: ContextVar[str | None] = ContextVar("work_dir", default=None)
 """The folder that the user has chosen, if not the system's temporary one."""
 
 
 @contextmanager
 def working_in(folder: Path | None) -> Iterator[None]:
     """A folder that cannot be written is refused now, and not after an hour of reading."""
-    before = _work_dir.set(folder and folder.expanduser())
+    before = _work_dir.set(str(folder.expanduser()) if folder else None)
     try:
         if chosen := _work_dir.get():
             with _writing():
-                chosen.mkdir(0o700, parents=True, exist_ok=True)
+                Path(chosen).mkdir(0o700, parents=True, exist_ok=True)
                 tempfile.TemporaryFile(dir=chosen).close()
         yield
     finally:

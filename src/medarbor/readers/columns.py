@@ -11,7 +11,7 @@ from medarbor.events.options import ReadOptions
 from medarbor.events.raw import cell
 from medarbor.io.batch import RowBatch
 from medarbor.io.tables import Table, to_text
-from medarbor.io.text import ROW, column_key
+from medarbor.io.text import column_key
 from medarbor.readers.common import bare_date
 
 EVENT_COLUMNS = (
@@ -61,7 +61,7 @@ def typed_batches(table: Table, columns: Mapping[str, str | int | None]) -> Iter
     """A table's rows as text, but for typed times and numbers, which the cleaning takes as they are."""
     for origin, rows in with_clocks(table, columns, _TIMES):
         typed = [name for name, dtype in rows.schema.items() if _is_usable(name, dtype)]
-        texts = to_text(RowBatch(origin, rows.drop(typed))).rows
+        texts = to_text(rows.drop(typed), origin)
         yield RowBatch(origin, texts.with_columns(rows[name] for name in typed))
 
 
@@ -86,7 +86,7 @@ def with_clocks(
     for origin, rows in table.batches(wanted, as_text=False):
         for ours in partners:
             beside = f"beside {ours}"
-            texts = to_text(RowBatch(origin, rows.select(ROW, ours, beside))).rows
+            texts = to_text(rows[[ours, beside]], origin)
             joined = texts.select(_joined(ours, beside)).to_series()
             if joined.count():
                 rows = rows.with_columns(joined.fill_null(texts[ours]).alias(ours))

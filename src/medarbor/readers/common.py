@@ -1,22 +1,21 @@
 """What the readers share: a format's tables by name, and the rows that most formats have to make."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import polars as pl
 
-from medarbor.errors import Note, option
+from medarbor.errors import MedarborError, Note, option
 from medarbor.events.options import ReadOptions, only_whole
-from medarbor.events.raw import cell, conform
+from medarbor.events.raw import cell
 from medarbor.events.schema import PATIENT, UNDATED
-from medarbor.io.batch import ORIGIN, RowBatch
+from medarbor.io.batch import RowBatch, in_one_batch
 from medarbor.io.items import Item
-from medarbor.io.tables import Table, tables_named
-from medarbor.io.text import ROW
+from medarbor.io.tables import Name, Table, tables_named
 from medarbor.terminology.drugs.drug_map import KEYS
 from medarbor.terminology.drugs.table import ndc_product
 
-Columns = Mapping[str, str | None]
+Columns = Mapping[str, Name | None]
 """Our name for each column, and the table's."""
 
 _MIDNIGHT = r"(?i)[ T]+(0?0:00(:00([.,]0+)?)?|12:00(:00)? ?am) ?(z|utc|\+00(:?00)?)?\s*$"
@@ -39,27 +38,31 @@ class NamedTables:
         self, files: list[Item], names: Collection[str], hints: Collection[str], options: ReadOptions
     ) -> None:
         self._files = tables_named(files, names, one_folder=True)
-        self._hints, self._options = hints, options
+        self._hints, self._options, self._first = hints, options, files[0]
 
     def __contains__(self, name: str) -> bool:
         return name in self._files
+
+    def require_stays(self, name: str) -> None:
+        if name.lower() not in self:
+            raise MedarborError(
+                f"{self._first} cannot be read alone: {name}, which has the stays, is not with it.",
+                "Give the folder that holds both.",
+            )
 
     def open(self, name: str) -> Iterator[Table]:
         for file in self._files.get(name, ()):
             # Athena's OMOP vocabulary is tab-separated and unquoted, with quotation marks in the names.
             yield Table(file, self._hints, self._options.encoding, quoted_tabs=name != "concept")
 
-    def has_column(self, name: str, column: str) -> bool:
-        return any(column in table for table in self.open(name))
-
     def batches(
-        self, name: str, required: Mapping[str, str], optional: Columns | None = None
+        self, name: str, required: Mapping[str, Name], optional: Columns | None = None
     ) -> Iterator[RowBatch]:
         for table in self.open(name):
             table.require(*required.values())
             yield from table.batches({**required, **(optional or {})})
 
-    def whole(self, name: str, required: Mapping[str, str], optional: Columns | None = None) -> RowBatch:
+    def whole(self, name: str, required: Mapping[str, Name], optional: Columns | None = None) -> RowBatch:
         """All of a table in one batch. This is for tables with a row for each patient or visit."""
         return in_one_batch(self.batches(name, required, optional), [*required, *(optional or {})])
 
@@ -78,11 +81,6 @@ def all_named(files: list[Item], names: Collection[str]) -> list[Item]:
     return [file for parts in tables_named(files, names).values() for file in parts]
 
 
-def in_one_batch(batches: Iterable[RowBatch], columns: list[str]) -> RowBatch:
-    empty = RowBatch("", pl.DataFrame(schema={ROW: pl.UInt32}))
-    return RowBatch("", pl.concat(conform(batch, columns) for batch in (empty, *batches)))
-
-
 def bare_date(text: pl.Expr) -> pl.Expr:
     """A time without its clock if that is midnight, for columns in which midnight only pads a date."""
     return text.str.replace(_MIDNIGHT, "")
@@ -96,17 +94,6 @@ def whole_number(name: str) -> pl.Expr:
     return pl.col(name).str.strip_chars().str.strip_suffix(".0").cast(pl.Int64, strict=False)
 
 
-def first_match(patterns: Mapping[str, str], text: pl.Expr) -> pl.Expr:
-    """The first key whose pattern is found in the text, or null."""
-    return pl.coalesce(pl.when(text.str.contains(it)).then(pl.lit(key)) for key, it in patterns.items())
-
-
-def map_distinct(rows: pl.DataFrame, name: str, function: Callable[[str], str | None]) -> pl.Expr:
-    """A column put through a Python function, which is called once for each distinct value."""
-    results = {value: function(value) for value in rows[name].drop_nulls().unique()}
-    return pl.col(name).replace_strict(results, default=None, return_dtype=pl.String)
-
-
 def ending_in_words(destination: str) -> str | None:
     """How a stay ended: `ACUTE HOSPITAL` is a transfer, and `LONG TERM ACUTE CARE` a real discharge."""
     words = destination.strip().lower().replace("_", " ")
@@ -116,14 +103,6 @@ def ending_in_words(destination: str) -> str | None:
 def names_intensive_care(words: str) -> bool:
     """Whether a ward's name or code is that of intensive care, such as `MICU 3` or `Coronary Care Unit`."""
     return bool(_INTENSIVE_CARE.search(words)) and not re.search(r"(?i)step.?down|intermediate", words)
-
-
-def join_moves(units: pl.DataFrame) -> pl.DataFrame:
-    """One row for the rows of a visit in which each starts as the last one ends: a move to another bed."""
-    units = units.sort("patient_id", "visit_id", "time")
-    is_arrival = pl.col("time").ne_missing(pl.col("end").shift()).over("patient_id", "visit_id")
-    arrivals = units.group_by("patient_id", "visit_id", arrival=is_arrival.cum_sum(), maintain_order=True)
-    return arrivals.agg(pl.first(ORIGIN, ROW, "time"), pl.last("end", "ending"))
 
 
 def life_events(batch: RowBatch, kind: str, time: pl.Expr, **columns: pl.Expr) -> RowBatch:

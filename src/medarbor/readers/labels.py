@@ -10,8 +10,8 @@ import polars as pl
 from medarbor.errors import MedarborError, option
 from medarbor.events.dates import parse_times
 from medarbor.events.options import DEFAULTS, ReadOptions
-from medarbor.events.raw import cell, conform, identifier, refuse
-from medarbor.io.batch import RowBatch
+from medarbor.events.raw import cell, identifier, refuse
+from medarbor.io.batch import RowBatch, in_one_batch
 from medarbor.io.listing import walk
 from medarbor.io.tables import Source, Table, stem, to_text
 from medarbor.readers.columns import OUTCOME_COLUMNS, column_mapping, with_clocks
@@ -54,13 +54,12 @@ def read_labels(source: Source, options: ReadOptions = DEFAULTS, *, answers: boo
                 f"{option('split')} too."
             )
         columns = {ours: table.first_of(*names[ours]) or renamed.get(ours, ours) for ours in wanted}
-        parts += [conform(to_text(batch), wanted) for batch in _batches(table, columns, options)]
-    if not sum(part.height for part in parts):
+        parts += [RowBatch(file, to_text(rows, file)) for file, rows in _batches(table, columns, options)]
+    rows = in_one_batch(parts, wanted).rows.with_columns(identifier("patient_id"))
+    if rows.is_empty():
         raise MedarborError(f"{name} has no rows.", _REMEDY)
-    rows = pl.concat(parts).with_columns(identifier("patient_id"))
     notes: list[str] = []
-    times = parse_times(rows, options.date_order, notes)
-    rows = rows.with_columns(time=times["time"], timed=times["time"] == times["by"])
+    rows = rows.with_columns(parse_times(rows, options.date_order, notes))
     for note in notes:
         log.warning(f"{name}: {note}")
     refuse(
@@ -91,15 +90,9 @@ def _answer_columns(table: Table, names: dict[str, tuple[str, ...]]) -> list[str
 
 
 def _tables(source: Source, options: ReadOptions) -> list[Table]:
-    if not isinstance(source, str | os.PathLike):
-        if not isinstance(source, pl.DataFrame | pl.LazyFrame) and not hasattr(source, "iloc"):
-            raise MedarborError(
-                f"Cannot read labels from a {type(source).__name__}. Give a path or a pandas or polars frame."
-            )
-        return [Table(source, _HINTS)]
-    if not (path := Path(source).expanduser()).is_dir():
-        return [Table(source, _HINTS, options.encoding)]
-    return [Table(file, _HINTS, options.encoding) for file in sorted(walk(path), key=str) if stem(file)]
+    if isinstance(source, str | os.PathLike) and (path := Path(source).expanduser()).is_dir():
+        return [Table(file, _HINTS, options.encoding) for file in sorted(walk(path), key=str) if stem(file)]
+    return [Table(source, _HINTS, options.encoding)]
 
 
 def _with_answers(rows: pl.DataFrame, names: list[str]) -> pl.DataFrame:

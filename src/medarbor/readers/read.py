@@ -9,8 +9,6 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-import polars as pl
-
 from medarbor.errors import MedarborError, option
 from medarbor.events.clean import clean
 from medarbor.events.labs.mapping import LabMap
@@ -78,21 +76,14 @@ def read_events(
         lab_map = read_lab_map(options.lab_map, options.encoding, lab_map)
     if isinstance(source, str | os.PathLike):
         events = _read_source(source, options, drug_map, lab_map, in_outline, progress)
-    elif isinstance(source, pl.DataFrame | pl.LazyFrame) or (
-        hasattr(source, "iloc") and hasattr(source, "columns")
-    ):
-        if options.format not in (None, "events"):
-            raise MedarborError(
-                f"A frame is read only as an event table, not as {options.format}. "
-                "Save it as Parquet, and give the path."
-            )
+    elif options.format in (None, "events"):
         _check_hospitals("events", options)
-        events = clean(
-            event_table.read([source], options), options, drug_map, "events", source_name(source), lab_map
-        )
+        raw = event_table.read([source], options)
+        events = clean(raw, options, drug_map, "events", source_name(source), lab_map)
     else:
         raise MedarborError(
-            f"Cannot read a {type(source).__name__}. Give a path, an address, or a polars or pandas frame."
+            f"A frame is read only as an event table, not as {options.format}. "
+            "Save it as Parquet, and give the path."
         )
     ledger, name = events.ledger, events.name
     if not ledger.read and not events.frames.height:
@@ -162,7 +153,7 @@ def would_read(folder: Path, path: Path, options: ReadOptions, could_be_data: bo
     options = replace(options, record="whole")
     with open_source(folder) as items:
         format, chosen = _recognise(items, str(folder), options)
-        if any(path == item.path or path in item.parents for item in chosen):
+        if any(path == item.path or path in item.path.parents for item in chosen):
             return True
         # Some formats go by a file's name, and others have to look into it, which fails for this one.
         future = Item(path)

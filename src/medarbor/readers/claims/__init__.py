@@ -7,7 +7,7 @@ import polars as pl
 from medarbor.errors import MedarborError, option
 from medarbor.events.frames import detached
 from medarbor.events.options import ReadOptions, only_whole
-from medarbor.events.raw import Raw, cell, identifier
+from medarbor.events.raw import Raw, by_distinct, cell, identifier
 from medarbor.events.visit_words import visit_type
 from medarbor.io.batch import ORIGIN, RowBatch
 from medarbor.io.items import Item
@@ -16,7 +16,6 @@ from medarbor.io.text import ROW, column_key
 from medarbor.readers.claims import billing, codes, people
 from medarbor.readers.claims.corrections import withdrawn_rows
 from medarbor.readers.columns import OUTCOME_COLUMNS, column_mapping, with_clocks
-from medarbor.readers.common import map_distinct
 
 # Our name for each column, and the names that tables have for it, best first.
 _NAMES = {
@@ -160,7 +159,8 @@ class _ClaimsTable:
 
     def batches(self) -> Iterator[RowBatch]:
         constants = {name: pl.lit(value) for name, value in self._constants.items()}
-        for batch in map(to_text, with_clocks(self.table, self._wanted, ["time", "end", *self._dates])):
+        for origin, rows in with_clocks(self.table, self._wanted, ["time", "end", *self._dates]):
+            batch = RowBatch(origin, to_text(rows, origin))
             yield batch.with_columns(time=self._date("time"), end=self._date("end"), **constants)
 
     def claim_lines(self) -> Iterator[RowBatch]:
@@ -203,7 +203,7 @@ class _ClaimsTable:
     def _with_visits(self, batch: RowBatch) -> RowBatch:
         if self.columns["status"] == "patient_status":  # in words, it may tell of today and not of this claim
             batch = batch.with_columns(status=identifier("status").str.extract(r"^(\d+)$"))
-        stated = map_distinct(batch.rows, "status", billing.ending_of_status)
+        stated = by_distinct(batch.rows["status"], billing.ending_of_status)
         by_frequency = identifier("frequency").is_in(["2", "3"])
         is_interim = identifier("bill").str.contains(billing.INTERIM_BILL) | by_frequency
         batch = batch.with_columns(
@@ -217,9 +217,7 @@ class _ClaimsTable:
 
     def _visit_kind(self, rows: pl.DataFrame) -> pl.Expr:
         """Only a hospital's own inpatient claim is an admission, and not a doctor's or a nursing home's."""
-        by_setting, by_claim_type = (
-            map_distinct(rows, name, visit_type) for name in ("setting", "claim_type")
-        )
+        by_setting, by_claim_type = (by_distinct(rows[it], visit_type) for it in ("setting", "claim_type"))
         marks_admissions = self.columns["admitted"] or self.columns["time"] == "clm_from_dt"
         # The first of these signs that the claim has decides.
         is_inpatient = pl.coalesce(

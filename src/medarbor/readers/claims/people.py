@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from medarbor.errors import MedarborError
-from medarbor.events.raw import cell, identifier
+from medarbor.events.raw import cell, flags, identifier
 from medarbor.io.batch import RowBatch
 from medarbor.io.tables import Table
 from medarbor.readers.common import life_events, patient_facts, undated_deaths
@@ -42,8 +42,7 @@ def people(batch: RowBatch, table: Table, notes: list[str]) -> Iterator[RowBatch
     batch = batch.with_columns(visit_id=pl.lit(None, pl.String))
     yield life_events(batch, "birth", cell("born"))
     yield life_events(batch, "death", cell("died"))
-    is_dead = identifier("dead").str.to_lowercase().is_in(["1", "true", "y", "yes"])
-    yield undated_deaths(batch, is_dead & cell("died").is_null())
+    yield undated_deaths(batch, cell("died").is_null() & flags(batch.rows["dead"]))
     written = pl.when(~cell("sex").str.to_lowercase().is_in(["u", "unknown"])).then(identifier("sex"))
     sex = pl.coalesce(identifier("cms_sex").replace_strict({"1": "M", "2": "F"}, default=None), written)
     yield patient_facts(batch, pl.col("time"), code="sex=" + sex)

@@ -5,9 +5,8 @@ from itertools import chain
 
 import polars as pl
 
-from medarbor.errors import MedarborError
 from medarbor.events.options import ReadOptions
-from medarbor.events.raw import Raw, cell, identifier
+from medarbor.events.raw import Raw, by_distinct, cell, identifier
 from medarbor.io.batch import RowBatch
 from medarbor.io.items import Item
 from medarbor.readers.columns import typed_batches
@@ -16,9 +15,7 @@ from medarbor.readers.common import (
     all_named,
     bare_date,
     ending_in_words,
-    join_moves,
     life_events,
-    map_distinct,
     patient_facts,
     whole_number,
 )
@@ -36,11 +33,7 @@ def select(files: list[Item], options: ReadOptions) -> list[Item]:
 
 def read(files: list[Item], options: ReadOptions) -> Raw:
     tables = NamedTables(files, _TABLES, ("patient_id", "hospitalization_id"), options)
-    if "clif_hospitalization" not in tables:
-        raise MedarborError(
-            f"{files[0]} is a CLIF table, but clif_hospitalization, which has the stays, is not with it.",
-            "Give the folder that holds both.",
-        )
+    tables.require_stays("clif_hospitalization")
     raw = Raw((), notes=tables.leave_for_whole_record(_WHOLE_RECORD))
     stays = _Stays(tables, raw)
     raw.visits = stays.visits()
@@ -76,15 +69,15 @@ class _Stays:
         return RowBatch(batch.origin, owned)
 
     def visits(self) -> list[RowBatch]:
-        ending = map_distinct(self._stays.rows, "destination", ending_in_words)
+        ending = by_distinct(self._stays.rows["destination"], ending_in_words)
         first = pl.col("visit_id").sort_by("time").first().over("patient_id", "joined_id")
         first_of_joined = pl.when(cell("joined_id").is_not_null()).then(first)
         columns = {"time": "in_dttm", "ward": "location_category"}
-        moves = self._tables.whole("clif_adt", _VISIT | columns, {"end": "out_dttm", "ending": None}).rows
+        moves = self._tables.whole("clif_adt", _VISIT | columns, {"end": "out_dttm"}).rows
         units = self._with_patients(RowBatch("", moves.filter(cell("ward").str.to_lowercase() == "icu")))
         return [
             self._stays.with_columns(code=pl.lit("inpatient"), ending=ending, part_of=first_of_joined),
-            RowBatch("", join_moves(units.rows)).with_columns(code=pl.lit("icu")),
+            units.with_columns(code=pl.lit("icu"), is_bed=pl.lit(True)),
         ]
 
     def patient_rows(self) -> Iterator[RowBatch]:

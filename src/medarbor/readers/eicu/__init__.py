@@ -6,9 +6,8 @@ from itertools import chain, pairwise
 
 import polars as pl
 
-from medarbor.errors import MedarborError
 from medarbor.events.options import ReadOptions
-from medarbor.events.raw import Raw, Terms, cell, identifier
+from medarbor.events.raw import Raw, Terms, cell, flags, identifier
 from medarbor.io.batch import RowBatch
 from medarbor.io.items import Item
 from medarbor.io.tables import Table
@@ -36,11 +35,7 @@ def select(files: list[Item], options: ReadOptions) -> list[Item]:
 
 def read(files: list[Item], options: ReadOptions) -> Raw:
     tables = NamedTables(files, _TABLES, [UNIT_STAY], options)
-    if "patient" not in tables:
-        raise MedarborError(
-            f"{files[0]} is an eICU table, but patient, which has the stays, is not with it.",
-            "Give the folder that holds both.",
-        )
+    tables.require_stays("patient")
     raw = Raw((), terms=_terms, calendar="none")
     stays = UnitStays(tables, options, raw)
     raw.notes += tables.leave_for_whole_record(_MEASURED)
@@ -62,10 +57,9 @@ def _diagnoses(stays: UnitStays) -> Iterator[RowBatch]:
     icd9 = written.list.filter(pl.element().str.contains(_ICD9))
     icd10 = written.list.filter(pl.element().str.contains(_ICD10))
     has_icd9, has_icd10 = icd9.list.len() > 0, icd10.list.len() > 0
+    required = {"offset": "diagnosisoffset", "code": "icd9code"}
     optional = {"path": "diagnosisstring", "priority": "diagnosispriority"}
-    for origin, rows in stays.timed_rows(
-        "diagnosis", {"offset": "diagnosisoffset", "code": "icd9code"}, optional
-    ):
+    for origin, rows in stays.timed_rows("diagnosis", required, optional):
         rows = rows.with_columns(
             kind=pl.lit("diagnosis"),
             system=pl.when(has_icd9)
@@ -86,7 +80,6 @@ def _treatments(stays: UnitStays) -> Iterator[RowBatch]:
 
 def _drugs(stays: UnitStays, tables: NamedTables) -> Iterator[RowBatch]:
     names, hicl = _names_by_hicl(tables), identifier("hicl")
-    is_cancelled = cell("cancelled").str.to_lowercase().is_in(["yes", "true"])
     optional = {
         "hicl": "drughiclseqno",
         "route": "routeadmin",
@@ -97,7 +90,7 @@ def _drugs(stays: UnitStays, tables: NamedTables) -> Iterator[RowBatch]:
         yield batch.with_columns(
             **_DRUG,
             code=pl.coalesce(cell("code"), hicl.replace_strict(names, default="HICL " + hicl)),
-            skip=pl.when(is_cancelled).then(pl.lit("a cancelled order")),
+            skip=pl.when(flags(batch.rows["cancelled"])).then(pl.lit("a cancelled order")),
         )
     # An infusion's name ends with the unit of its rate, as in "Norepinephrine (mcg/min)".
     without_unit = pl.col("code").str.replace(r"\s*\([^()]*\)\s*$", "")

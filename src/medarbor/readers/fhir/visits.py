@@ -71,6 +71,7 @@ class VisitRow(NamedTuple):
     part_of: str | None = None
     follow_up: str | None = None
     opens: str | None = None
+    is_bed: str | None = None
 
 
 def read_encounter(resource: Any, key: str | None, references: References) -> Contents:
@@ -200,26 +201,21 @@ class Visits:
             )
             for encounter, place in family:
                 yield _visit_row(patient, id, encounter, whole or encounter)._replace(opens=opens), place
-            for start, end in _intensive_care(encounters, icu_locations):
-                yield VisitRow(patient, id, start, end, "icu"), family[0][1]
+            units = [VisitRow(patient, id, it.start, it.end, "icu") for it in encounters if it.is_icu]
+            beds = [
+                VisitRow(patient, id, *it, "icu", is_bed="true") for it in _beds(encounters, icu_locations)
+            ]
+            yield from ((row, family[0][1]) for row in units or beds)
 
 
-def _intensive_care(
-    encounters: list[Encounter], icu_locations: set[str | None]
-) -> list[tuple[str | None, str | None]]:
-    """A visit's encounters in intensive care; or, if it has none, its periods at such a Location."""
-    if units := [(it.start, it.end) for it in encounters if it.is_icu]:
-        return units
-    beds = [
+def _beds(encounters: list[Encounter], icu_locations: set[str | None]) -> list[tuple[str | None, str | None]]:
+    """The start and end of each period at a Location in intensive care."""
+    return [
         (ward.start, ward.end) if ward.start else (it.start, it.end)
         for it in encounters
         for ward in it.wards
         if ward.is_icu or ward.location in icu_locations
     ]
-    for start, end in sorted(beds, key=lambda bed: moment(bed[0]) or 0):
-        is_move = units and units[-1][1] == start
-        units.append((units.pop()[0] if is_move else start, end))
-    return units
 
 
 def _visit_row(patient: str | None, id: str | None, own: Encounter, whole: Encounter) -> VisitRow:

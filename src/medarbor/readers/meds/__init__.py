@@ -14,12 +14,12 @@ from medarbor.events.options import ReadOptions
 from medarbor.events.raw import Outline, Raw, cell, identifier
 from medarbor.events.schema import PATIENT, VISIT_KEY, Calendar
 from medarbor.events.splits import split_name
-from medarbor.io.batch import RowBatch
+from medarbor.io.batch import RowBatch, in_one_batch
 from medarbor.io.items import Item
-from medarbor.io.tables import Table, is_parquet, to_text
+from medarbor.io.tables import Table, column_as_text, is_parquet
 from medarbor.io.text import ROW
 from medarbor.readers import mimic
-from medarbor.readers.common import bare_date, note_nameless_drugs, split_pressures
+from medarbor.readers.common import Columns, bare_date, note_nameless_drugs, split_pressures
 from medarbor.readers.meds import write
 from medarbor.readers.meds.codes import CodeBook
 from medarbor.readers.meds.visits import MARK_SCHEMA, VisitSpans
@@ -28,7 +28,19 @@ from medarbor.readers.mimic.measurements import with_vessels
 # MEDS 0.3.0 spoke of patients, and later versions of subjects.
 _SUBJECT = ("subject_id", "patient_id")
 _METADATA = ("codes.parquet", "subject_splits.parquet", "patient_splits.parquet", "dataset.json")
-_VISIT_COLUMNS = ("hadm_id", "visit_id", "visit_occurrence_id", "encounter_id")
+_COLUMNS: Columns = {
+    "patient_id": _SUBJECT,
+    "visit_id": ("hadm_id", "visit_id", "visit_occurrence_id", "encounter_id"),
+    "time": "time",
+    "end": "end",
+    "meds_code": "code",
+    "table": ("table", "table_name", "omop_table"),
+    "route": "route",
+    "position": ("position", "seq_num"),
+    "value": "numeric_value",
+    "text": "text_value",
+    "unit_column": ("unit", "units", "valueuom", "unit_source_value"),
+}
 _IS_OBSERVATION, _IS_MARK = pl.col("kind") == "observation", pl.col("opens") | pl.col("closes")
 _TIME = pl.col("time")
 _TEXTS = ("patient_id", "visit_id", "route", "position", "text", "unit_column")
@@ -38,7 +50,7 @@ def select(files: list[Item], options: ReadOptions) -> list[Item]:
     parquet = [file for file in files if is_parquet(file)]
     metadata = _metadata(files)
     roots = {file.parent.parent / "data" for file in metadata if is_parquet(file)}
-    shards = [file for file in parquet if not roots.isdisjoint(file.parents)]
+    shards = [file for file in parquet if not roots.isdisjoint(file.path.parents)]
     shards = shards or [file for file in parquet if is_shard(Table(file, ()))]
     return shards + metadata if shards else []
 
@@ -111,22 +123,8 @@ def _about(file: Item | None) -> dict[str, Any]:
 
 
 def _batches(table: Table) -> Iterator[RowBatch]:
-    subject = table.first_of(*_SUBJECT) or _SUBJECT[0]
-    table.require(subject, "time", "code")
-    columns = {
-        "patient_id": subject,
-        "visit_id": table.first_of(*_VISIT_COLUMNS),
-        "time": "time",
-        "end": "end",
-        "meds_code": "code",
-        "table": table.first_of("table", "table_name", "omop_table"),
-        "route": "route",
-        "position": table.first_of("position", "seq_num"),
-        "value": "numeric_value",
-        "text": "text_value",
-        "unit_column": table.first_of("unit", "units", "valueuom", "unit_source_value"),
-    }
-    for origin, rows in table.batches(columns, as_text=False):
+    table.require(_SUBJECT, "time", "code")
+    for origin, rows in table.batches(_COLUMNS, as_text=False):
         if not isinstance(rows["time"].dtype, pl.Datetime | pl.Date | pl.Null):
             raise MedarborError(f"time holds {rows['time'].dtype}.", "MEDS needs timestamps.", file=origin)
         yield RowBatch(origin, rows)
@@ -215,7 +213,7 @@ def _with_results(rows: pl.DataFrame, origin: str, *, of_numbers: bool) -> pl.Da
 def _as_text(column: pl.Series, origin: str) -> pl.Series:
     if column.dtype == pl.String:
         return column
-    return once_each(column, lambda some: to_text(RowBatch(origin, some.to_frame())).rows.to_series())
+    return once_each(column, lambda some: column_as_text(some, origin))
 
 
 def _visits(
@@ -252,14 +250,12 @@ def _splits(file: Item | None, notes: list[str]) -> pl.DataFrame | None:
     if file is None:
         return None
     table = Table(file, ())
-    subject = table.first_of(*_SUBJECT) or _SUBJECT[0]
-    table.require(subject, "split")
-    parts = [rows for _, rows in table.batches({"patient_id": subject, "split": "split"})]
-    if not any(part.height for part in parts):
+    table.require(_SUBJECT, "split")
+    columns: Columns = {"patient_id": _SUBJECT, "split": "split"}
+    rows = in_one_batch(table.batches(columns), columns).rows
+    if rows.is_empty():
         return None
-    splits = (
-        pl.concat(parts).select(identifier("patient_id"), split=split_name("split")).drop_nulls().unique()
-    )
+    splits = rows.select(identifier("patient_id"), split=split_name("split")).drop_nulls().unique()
     if splits["patient_id"].is_duplicated().any():
         raise MedarborError(f"{file} puts a subject in two splits.", "Give each subject one.")
     if splits.is_empty():

@@ -9,7 +9,6 @@ from medarbor.events.frames import distinct, filled
 from medarbor.events.raw import Terms
 from medarbor.events.schema import PATIENT
 from medarbor.events.spelling import KIND_OF, KIND_SPELLINGS, node, system_name
-from medarbor.io.batch import RowBatch
 from medarbor.io.items import Item
 from medarbor.io.tables import Table, to_text
 from medarbor.readers.meds.visits import MARK_SCHEMA, mark_of
@@ -72,7 +71,7 @@ class CodeBook:
         for origin, rows in Table(file, ()).batches(columns, as_text=False) if file else ():
             if isinstance(rows.schema["parent_codes"], pl.List):
                 rows = rows.explode("parent_codes", empty_as_null=True)
-            rows = to_text(RowBatch(origin, rows)).rows.select(*columns).drop_nulls("code")
+            rows = to_text(rows, origin).select(*columns).drop_nulls("code")
             for code, name, parent in rows.iter_rows():
                 if name:
                     self._names[code] = name

@@ -78,7 +78,7 @@ class VisitSpans:
         codes = rows.filter(pl.col("kind") != "observation").drop_nulls("visit_id")
         first_codes = codes.group_by("patient_id", "visit_id").agg(pl.min(ROW, "time"))
         for frame, frames in ((marks, self._marks), (first_codes, self._first_codes)):
-            ids = to_text(RowBatch(batch.origin, frame.select("patient_id", "visit_id", ROW))).rows
+            ids = to_text(frame[["patient_id", "visit_id"]], batch.origin)
             frames.append(RowBatch(batch.origin, frame.with_columns(ids)).located())
 
     def visits(self) -> Iterator[RowBatch]:

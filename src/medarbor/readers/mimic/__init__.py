@@ -6,9 +6,8 @@ from itertools import chain
 
 import polars as pl
 
-from medarbor.errors import MedarborError
 from medarbor.events.options import ReadOptions
-from medarbor.events.raw import Raw, Terms, cell, identifier, refuse
+from medarbor.events.raw import Raw, Terms, by_distinct, cell, identifier, refuse
 from medarbor.io.batch import RowBatch
 from medarbor.io.items import Item
 from medarbor.io.tables import Table, tables_named
@@ -18,7 +17,6 @@ from medarbor.readers.common import (
     bare_date,
     ending_in_words,
     life_events,
-    map_distinct,
     patient_facts,
     whole_number,
     year_in,
@@ -35,6 +33,12 @@ _WHOLE_RECORD = ("patients", "icustays", "labevents", "chartevents", "omr")
 _NAME_TABLES = ("d_icd_diagnoses", "d_icd_procedures", "d_labitems", "d_items")
 _TABLES = ("admissions", "diagnoses_icd", "procedures_icd", "prescriptions", *_WHOLE_RECORD, *_NAME_TABLES)
 _HINTS = ("subject_id", "hadm_id", "icd9_code", "icd_code", "long_title", "itemid")
+_OF_MIMIC_IV = {
+    "diagnoses_icd": "icd_code",
+    "procedures_icd": "icd_code",
+    "patients": "anchor_year",
+    "icustays": "stay_id",
+}
 _IDS = {"patient_id": "subject_id", "visit_id": "hadm_id"}
 _SYSTEMS = {"diagnosis": {"9": "ICD9CM", "10": "ICD10CM"}, "procedure": {"9": "ICD9PROC", "10": "ICD10PCS"}}
 
@@ -47,11 +51,7 @@ def select(files: list[Item], options: ReadOptions) -> list[Item]:
 
 def read(files: list[Item], options: ReadOptions) -> Raw:
     tables = NamedTables(files, _TABLES, _HINTS, options)
-    if "admissions" not in tables:
-        raise MedarborError(
-            f"{files[0]} is a MIMIC table, but ADMISSIONS, which has the visits' times, is not with it.",
-            "Give the folder that holds both.",
-        )
+    tables.require_stays("ADMISSIONS")
     raw = Raw((), terms=partial(_terms, tables), calendar="shifted")
     raw.notes += tables.leave_for_whole_record(_WHOLE_RECORD)
     icu_stays = tables.whole("icustays", _IDS | {"time": "intime"}, {"end": "outtime", "system": "dbsource"})
@@ -72,15 +72,14 @@ def _admissions(tables: NamedTables) -> RowBatch:
     }
     batch = tables.whole("admissions", _IDS | {"time": "admittime"}, optional)
     died = cell("death_time").is_not_null() | (whole_number("expired") == 1)
-    stated = map_distinct(batch.rows, "destination", ending_in_words)
+    stated = by_distinct(batch.rows["destination"], ending_in_words)
     return batch.with_columns(
         code=pl.lit("inpatient"), ending=pl.when(died).then(pl.lit("died")).otherwise(stated)
     )
 
 
 def _follow_up(tables: NamedTables, icu_stays: RowBatch) -> pl.Expr:
-    signs = (("diagnoses_icd", "icd_code"), ("procedures_icd", "icd_code"), ("patients", "anchor_year"))
-    if any(tables.has_column(*sign) for sign in (*signs, ("icustays", "stay_id"))):
+    if any(column in table for name, column in _OF_MIMIC_IV.items() for table in tables.open(name)):
         return pl.lit(FOLLOW_UP)
     only_carevue = (cell("system").str.to_lowercase() == "carevue").fill_null(False).all().over("visit_id")
     in_carevue = icu_stays.rows.filter(only_carevue).select(identifier("visit_id")).to_series()
@@ -109,7 +108,7 @@ def _icd_rows(table: Table, kind: str, columns: dict[str, str]) -> Iterator[RowB
         return
     table.require("icd_code", "icd_version")
     for batch in table.batches(columns | {"code": "icd_code", "version": "icd_version"}):
-        system = map_distinct(batch.rows, "version", lambda it: systems.get(it.strip().removesuffix(".0")))
+        system = pl.lit(by_distinct(batch.rows["version"], lambda it: systems.get(it.removesuffix(".0"))))
         batch = batch.with_columns(kind=pl.lit(kind), system=system)
         refuse(
             batch.located().filter(pl.col("system").is_null()),

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 from medarbor.events.frames import detached
-from medarbor.events.raw import Raw, cell, identifier
+from medarbor.events.raw import Raw, by_distinct, cell, identifier
 from medarbor.io.batch import RowBatch
 from medarbor.io.tables import Table
-from medarbor.readers.common import NamedTables, bare_date, map_distinct, split_pressures, whole_number
+from medarbor.readers.common import NamedTables, bare_date, split_pressures, whole_number
 from medarbor.terminology.labs import test_of_code
 
 SYSTEM = "MIMIC"
@@ -48,7 +48,9 @@ def measurements(tables: NamedTables, raw: Raw) -> Iterator[RowBatch]:
         yield from with_vessels(map(_results, _items(table)))
     for table in tables.open("chartevents"):
         for origin, rows in _items(table):
-            known_tests = rows.filter(map_distinct(rows, "code", _test_id).is_not_null())
+            known_tests = rows.filter(
+                by_distinct(rows["code"], lambda it: bool(test_of_code(SYSTEM, it)), pl.Boolean)
+            )
             raw.skipped["a charted item that is no known test"] += rows.height - known_tests.height
             yield _results(RowBatch(origin, known_tests))
     columns = {"patient_id": "subject_id", "time": "chartdate", "code": "result_name"}
@@ -95,13 +97,8 @@ def item_names(tables: NamedTables, kept: pl.DataFrame) -> dict[str, str]:
     return names
 
 
-def _test_id(item: str) -> str | None:
-    test = test_of_code(SYSTEM, item)
-    return test.id if test else None
-
-
 def _items(table: Table) -> Iterator[RowBatch]:
-    table.require("subject_id", "itemid", "charttime", table.first_of("valuenum") or "value")
+    table.require("subject_id", "itemid", "charttime", ("value", "valuenum"))
     return (batch.with_columns(code=identifier("code")) for batch in table.batches(_COLUMNS))
 
 

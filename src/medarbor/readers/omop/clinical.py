@@ -131,9 +131,7 @@ class ClinicalTables:
         for table in self._tables.open(name):
             if only and columns["source"] not in table:
                 continue
-            table.require(
-                "person_id", columns["standard"], table.first_of(columns["timestamp"]) or columns["date"]
-            )
+            table.require("person_id", columns["standard"], (columns["date"], columns["timestamp"]))
             for origin, rows in table.batches(columns, only=only):
                 rows = vocabulary.describe(rows, domain.concept_columns())
                 unnamed.update(
@@ -153,9 +151,8 @@ class ClinicalTables:
             rows = rows.select(concept_id("standard"), pl.col("written").str.strip_chars()).drop_nulls()
             pairs.update(rows.unique().filter(pl.col("written").str.contains(_NDC)).iter_rows())
         votes = Counter((id, name) for id, ndc in pairs if (name := product_name(ndc)))
-        return dict(
-            sorted(votes, key=lambda pair: (votes[pair], pair))
-        )  # the commonest comes last, and stays
+        commonest_last = sorted(votes, key=lambda pair: (votes[pair], pair))
+        return dict(commonest_last)
 
 
 def _coded(batch: RowBatch, kind: str) -> RowBatch:

@@ -4,17 +4,15 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from medarbor.events.raw import cell, identifier
+from medarbor.events.raw import by_distinct, cell, identifier
 from medarbor.events.visit_words import visit_type
 from medarbor.io.batch import RowBatch
 from medarbor.readers.common import (
+    Columns,
     NamedTables,
     bare_date,
     ending_in_words,
-    in_one_batch,
-    join_moves,
     life_events,
-    map_distinct,
     names_intensive_care,
     patient_facts,
     undated_deaths,
@@ -95,15 +93,16 @@ def lives(tables: NamedTables, persons: RowBatch) -> Iterator[RowBatch]:
 
 def visits(tables: NamedTables) -> RowBatch:
     # Version 5.4 renamed discharge_to as discharged_to.
-    is_later = tables.has_column("visit_occurrence", "discharged_to_concept_id")
-    to = "discharged_to" if is_later else "discharge_to"
-    columns = {"destination": f"{to}_concept_id", "destination_in_words": f"{to}_source_value"}
+    columns = {
+        "destination": ("discharged_to_concept_id", "discharge_to_concept_id"),
+        "destination_in_words": ("discharged_to_source_value", "discharge_to_source_value"),
+    }
     batch = _spans(tables, "visit_occurrence", "visit", columns)
     ending = pl.coalesce(
         "ending",
         concept_id("destination").replace_strict(_DESTINATIONS, default=None),
         pl.when(concept_id("destination").is_not_null()).then(pl.lit("home")),
-        map_distinct(batch.rows, "destination_in_words", _ending_unless_code),
+        by_distinct(batch.rows["destination_in_words"], _ending_unless_code),
     )
     return batch.with_columns(ending=ending)
 
@@ -113,22 +112,17 @@ def _ending_unless_code(destination: str) -> str | None:
 
 
 def visit_details(tables: NamedTables) -> RowBatch:
-    is_later = tables.has_column("visit_detail", "parent_visit_detail_id")
-    parent = "parent_visit_detail_id" if is_later else "visit_detail_parent_id"
+    parent = ("parent_visit_detail_id", "visit_detail_parent_id")
     return _spans(tables, "visit_detail", "visit_detail", {"detail": "visit_detail_id", "parent": parent})
 
 
-def _spans(tables: NamedTables, name: str, prefix: str, own_columns: dict[str, str]) -> RowBatch:
+def _spans(tables: NamedTables, name: str, prefix: str, own_columns: Columns) -> RowBatch:
     times = {it: f"{prefix}_{it}" for it in ("start_datetime", "start_date", "end_datetime", "end_date")}
-    columns = IDS | times | own_columns
+    columns = {**times, **own_columns}
     columns["setting"] = f"{prefix}_concept_id"
     columns["setting_in_words"] = f"{prefix}_source_value"
     columns["type"] = f"{prefix}_type_concept_id"
-    batches: list[RowBatch] = []
-    for table in tables.open(name):
-        table.require(*IDS.values(), table.first_of(times["start_datetime"]) or times["start_date"])
-        batches += table.batches(columns)
-    rows = in_one_batch(batches, list(columns)).rows
+    rows = tables.whole(name, {**IDS, "time": (times["start_date"], times["start_datetime"])}, columns).rows
     rows = rows.with_columns(
         time=moment(rows, "start_datetime", "start_date"),
         end=moment(rows, "end_datetime", "end_date"),
@@ -149,12 +143,9 @@ def with_kinds(visits: RowBatch, vocabulary: Vocabulary, is_mimic: bool, notes: 
             f"Visits whose concept is not known here, such as {unknown[0]}, count as no hospital stays. "
             "Put concept_ancestor in the folder to get their kinds."
         )
-    in_words = visits.rows.filter(
-        ~pl.col("setting_in_words").str.contains(r"\d")
-    )  # many sources put an id there
     kind = pl.coalesce(
         concept_id("setting").replace_strict(kinds, default=None, return_dtype=pl.String),
-        map_distinct(in_words, "setting_in_words", visit_type).replace("icu", "inpatient"),
+        by_distinct(visits.rows["setting_in_words"], _type_unless_id).replace("icu", "inpatient"),
         pl.when(concept_id("setting").is_not_null()).then(pl.lit("other")),
     )
     if is_mimic:
@@ -164,17 +155,20 @@ def with_kinds(visits: RowBatch, vocabulary: Vocabulary, is_mimic: bool, notes: 
     return visits.with_columns(code=kind)
 
 
+def _type_unless_id(setting: str) -> str | None:
+    return None if any(map(str.isdigit, setting)) else visit_type(setting)
+
+
 def intensive_care(visits: RowBatch, details: RowBatch, vocabulary: Vocabulary) -> Iterator[RowBatch]:
     """The visit details in intensive care; and a visit without any, if it is there itself."""
     concepts = distinct_concepts(visits.rows, "setting") | distinct_concepts(details.rows, "setting")
     by_concept = concept_id("setting").is_in(
         [id for id in concepts if vocabulary.is_under(id, _INTENSIVE_CARE)]
     )
-    wards = details.rows["setting_in_words"].drop_nulls().unique()
-    by_words = pl.col("setting_in_words").is_in(list(filter(names_intensive_care, wards)))
+    by_words = by_distinct(details.rows["setting_in_words"], names_intensive_care, pl.Boolean)
     units = details.rows.filter(by_concept | by_words)
     # A bed within a unit is no second time in intensive care.
     units = units.filter(~identifier("parent").is_in(identifier("detail").implode()).fill_null(False))
     has_units = identifier("visit_id").is_in(units.select(identifier("visit_id")).to_series().implode())
-    for rows in (join_moves(units), visits.rows.filter(by_concept, ~has_units)):
-        yield RowBatch("", rows).with_columns(code=pl.lit("icu"))
+    yield RowBatch("", units).with_columns(code=pl.lit("icu"), is_bed=pl.lit(True))
+    yield RowBatch("", visits.rows.filter(by_concept, ~has_units)).with_columns(code=pl.lit("icu"))

@@ -3,14 +3,13 @@
 import polars as pl
 
 from medarbor.events.dates import parse_times
+from medarbor.events.days import REST_OF_DAY
 from medarbor.events.options import ReadOptions
-from medarbor.events.raw import cell, identifier, refuse
+from medarbor.events.raw import cell, flags, identifier, refuse
 from medarbor.events.spelling import system_name
 from medarbor.io.tables import Source
 from medarbor.readers.side_tables import read_columns
 from medarbor.terminology import normalise_code
-
-_SELECTED = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
 
 def read_predictions(source: Source, options: ReadOptions, *, coded: bool, timed: bool) -> pl.DataFrame:
@@ -34,9 +33,10 @@ def read_predictions(source: Source, options: ReadOptions, *, coded: bool, timed
     rows = rows.with_columns(*map(identifier, {"patient_id", "visit_id"} & {*rows.columns}), score=number)
     if timed:
         refuse(rows, cell("time").is_null(), "there is no time. Give that of the question.")
-        rows = rows.with_columns(time=parse_times(rows, options.date_order, [])["by"])
+        latest = pl.when("timed").then("time").otherwise(pl.col("time") + REST_OF_DAY)
+        rows = rows.with_columns(parse_times(rows, options.date_order, []).select(latest))
     if "selected" in rows:
-        flag = cell("selected").str.to_lowercase().replace_strict(_SELECTED, default=None)
+        flag = pl.lit(flags(rows["selected"]))
         refuse(rows, flag.is_null(), "selected is {selected!r}. Write true or false.")
         rows = rows.with_columns(selected=flag)
     if not coded:
