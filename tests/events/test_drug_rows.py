@@ -13,6 +13,7 @@ from medarbor.readers.read import read_events
 from medarbor.terminology.drugs.choice import EXCLUDED, NOT_GIVEN, Order, choose_drug
 from medarbor.terminology.drugs.drug_map import DrugMap
 from medarbor.terminology.drugs.map_files import map_files, read_drug_map
+from tests.terminology.support import listed_classes
 
 ORDERS = [
     ("Vancomycin", "PO"),
@@ -192,7 +193,10 @@ def test_the_faulty_names_and_their_map(shared):
     for name, route, right in pl.read_csv(path).select("code", "route", "right").rows():
         assert choose_drug(Order((name,), route), None).codes == (() if right == "none" else (right,)), name
     drugs = read_drug_map(shared / "faults" / "drug-map-by-route.csv")
-    assert [drugs.classes(name="Vancomycin", route=route) for route in ("PO", "IV")] == [("A07A",), ("J01X",)]
+    assert [listed_classes(drugs, name="Vancomycin", route=route) for route in ("PO", "IV")] == [
+        ("A07A",),
+        ("J01X",),
+    ]
     assert choose_drug(Order(("Heparin Flush",), "IV"), drugs).reason == EXCLUDED
 
 

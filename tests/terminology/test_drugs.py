@@ -13,10 +13,9 @@ from medarbor.terminology.drugs.classes import (
     atc_names,
     classes_by_route,
     classify,
-    drug_classes,
-    is_diluent,
 )
 from medarbor.terminology.drugs.table import drug_table, phrase, words
+from tests.terminology.support import drug_classes, is_diluent
 
 
 def cases(text):

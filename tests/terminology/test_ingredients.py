@@ -9,7 +9,8 @@ from medarbor.terminology.codes import is_code
 from medarbor.terminology.drugs.classes import classify
 from medarbor.terminology.drugs.ingredients import drug_name, ingredient_code
 from medarbor.terminology.drugs.names import read_name
-from medarbor.terminology.drugs.table import drug_table, ingredients_of, table_lines
+from medarbor.terminology.drugs.table import drug_table, ingredients_of
+from medarbor.terminology.sources import table_lines
 
 
 @pytest.mark.parametrize(

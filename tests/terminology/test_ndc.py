@@ -1,7 +1,7 @@
 import pytest
 
-from medarbor.terminology.drugs.classes import drug_classes
 from medarbor.terminology.drugs.table import ndc_product
+from tests.terminology.support import drug_classes
 
 
 @pytest.mark.parametrize(("ndc", "atc"), [("00002751001", "A10A"), ("000560172", "B01A")])

@@ -8,11 +8,12 @@ import tempfile
 import threading
 
 import polars as pl
+import pyarrow as pa
 import pytest
 
 import medarbor
 from medarbor.events import clean, shards
-from medarbor.io import work_files
+from medarbor.io import delimited, work_files
 
 STUDY = {"outcome": "readmission", "at": "discharge", "within": "90d"}
 
@@ -99,6 +100,30 @@ def test_rows_go_to_disk_only_if_they_must_and_no_kill_can_leave_them(
     assert medarbor.read(record, work_dir=folder, jobs=1).equals(expected)
     assert bool(seen) != fits
     assert folder.stat().st_mode & 0o777 == 0o700
+
+
+def test_reading_keeps_no_block_of_a_text_file(monkeypatch, tmp_path):
+    """A cell that is kept holds on to its whole block. Here the blocks lie in memory that Arrow counts."""
+    lines = (
+        f"patient-number-{row // 50},2020-01-01,diagnosis,LOCAL,a-long-code-{row % 9}"
+        for row in range(12_000)
+    )
+    (tmp_path / "events.csv").write_text("\n".join(["patient_id,time,kind,system,code", *lines]))
+    parse, held = delimited.DelimitedText._parse, []
+
+    def counted(*arguments):
+        block = parse(*arguments).to_arrow(compat_level=pl.CompatLevel.oldest())
+        block = pa.concat_batches(block.to_batches())
+        block = block.cast(pa.schema(dict.fromkeys(block.column_names, pa.string_view())))
+        held.append(pa.total_allocated_bytes())
+        return pl.DataFrame(block)
+
+    monkeypatch.setattr(delimited.DelimitedText, "_parse", counted)
+    monkeypatch.setattr(delimited, "BLOCK", 80_000)
+    monkeypatch.setattr(shards, "SHARD_ROWS", 8_000)
+    assert medarbor.read(tmp_path / "events.csv", jobs=1)["patient_id"].n_unique() == 240
+    assert len(held) > 8
+    assert held[-2] - held[2] < 10_000
 
 
 def test_a_full_disk_is_a_clear_error(record, small_shards, monkeypatch, tmp_path):

@@ -8,14 +8,7 @@ import polars as pl
 
 from medarbor.events import known, lives
 from medarbor.events.decisions import Decisions
-from medarbor.events.frames import (
-    looked_up,
-    only,
-    sorting_order,
-    split_by,
-    with_constant,
-    with_series,
-)
+from medarbor.events.frames import looked_up, only, sorting_order, split_by, with_series
 from medarbor.events.intake import CODE, NOT_A_PATIENT
 from medarbor.events.ledger import Ledger
 from medarbor.events.numbered import Numbered
@@ -91,11 +84,11 @@ def _clean_rows(rows: pl.DataFrame, decisions: Decisions, ledger: Ledger) -> Num
     ledger.visits["kept"] += merged.height
 
     # All but codes and observations are few, and keep their text.
-    parts = [_NO_ROWS, with_constant(merged, "kind", "visit")]
+    parts = [_NO_ROWS, merged.with_columns(kind=pl.lit("visit"))]
     if is_whole:
         if units is not None:
             parts.append(_icu_rows(moved(units.with_columns(visit_id="host"), moves), merged))
-        if of_life := [with_constant(raw[kind], "kind", kind) for kind in lives.KINDS if kind in raw]:
+        if of_life := [raw[kind].cast({"kind": pl.String}) for kind in lives.KINDS if kind in raw]:
             parts.append(moved(lives.life_rows(pl.concat(of_life), ledger), moves))
         if visits["follow_up"].count():
             parts.append(lives.follow_up_of(merged))

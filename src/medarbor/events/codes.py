@@ -18,7 +18,8 @@ from medarbor.events.zeros import DIGITS, check_zeros
 from medarbor.io.batch import ORIGIN
 from medarbor.io.text import ROW, column_key
 from medarbor.terminology.codes import BUILT_IN, is_code
-from medarbor.terminology.drugs.choice import DILUENT, PRODUCT_CODES, UNMAPPED, Choice, Order, choose_drug
+from medarbor.terminology.drugs.choice import PRODUCT_CODES, UNMAPPED, Choice, Order, choose_drug
+from medarbor.terminology.drugs.classes import IS_DILUENT
 from medarbor.terminology.drugs.drug_map import DrugMap
 
 
@@ -168,7 +169,7 @@ def _choose_drugs(
         choices[order, choice] += code.rows
         if choice.reason == UNMAPPED:
             ledger.unmapped[order.label[:100]] += code.rows
-        elif choice.reason == DILUENT:
+        elif choice.reason == IS_DILUENT:
             ledger.diluents += code.rows
         elif not choice.reason:
             ledger.drugs_mapped += code.rows

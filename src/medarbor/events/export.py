@@ -8,7 +8,8 @@ import polars as pl
 
 from medarbor.events.frames import once_each
 from medarbor.events.packed import Packed
-from medarbor.events.table import Events, public_rows
+from medarbor.events.table import Events
+from medarbor.events.views import public_rows
 from medarbor.io.write import check_events_path, write_table
 
 _OPTIONAL = ("position", "split")

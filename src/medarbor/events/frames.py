@@ -47,21 +47,13 @@ def with_series(rows: pl.DataFrame, *columns: pl.Series) -> pl.DataFrame:
     return without(rows, *(column.name for column in columns)).hstack(list(columns))
 
 
-def with_constant(rows: pl.DataFrame, name: str, text: str) -> pl.DataFrame:
-    """As `rows.with_columns(pl.lit(text).alias(name))`, which plans a query."""
-    return with_series(rows, pl.Series(name, [text]).new_from_index(0, rows.height))
-
-
 def detached(rows: pl.DataFrame) -> pl.DataFrame:
     """With a copy of their text. Any cell that is kept from DuckDB or a database keeps its whole batch."""
     return rows.with_columns_seq(pl.col(pl.String) + "")
 
 
 def split_by(rows: pl.DataFrame, name: str) -> dict[str, pl.DataFrame]:
-    """The rows for each value of a column that has few values, and no nulls."""
-    if rows.height < FEW_ROWS:
-        return {part[name][0]: part for part in rows.partition_by(name)}
-    return {value: rows.filter(rows[name] == value) for value in rows[name].unique()}
+    return {part[name][0]: part for part in rows.partition_by(name)}
 
 
 class Distinct(NamedTuple):
@@ -72,25 +64,14 @@ class Distinct(NamedTuple):
 
 
 def distinct(rows: pl.DataFrame) -> Distinct:
-    hashes = _hashes(rows)
-    if len(hashes) < FEW_ROWS:
-        firsts = np.unique(hashes, return_index=True)[1].astype(np.uint32)
-        return Distinct(pl.Series(firsts), pl.Series(hashes.astype(np.uint32)))
-    if 2 * np.count_nonzero(changes := hashes[1:] != hashes[:-1]) > len(hashes):
+    hashes = rows.hash_rows().to_numpy()
+    changes = hashes[1:] != hashes[:-1]
+    if len(hashes) < FEW_ROWS or 2 * np.count_nonzero(changes) > len(hashes):
         return Distinct(*map(pl.Series, _distinct(hashes)))
     starts = np.append(0, np.flatnonzero(changes) + 1)  # of the runs of equal rows
     firsts, places = _distinct(hashes[starts])
     lengths = np.diff(starts, append=len(hashes))
     return Distinct(pl.Series(starts[firsts].astype(np.uint32)), pl.Series(places.repeat(lengths)))
-
-
-def _hashes(rows: pl.DataFrame) -> NDArray[np.uint64]:
-    """A few rows are simply numbered from 0, in the order in which they first occur."""
-    if rows.height >= FEW_ROWS:
-        return rows.hash_rows().to_numpy()
-    numbers: dict[tuple[Any, ...], int] = {}
-    cells = ((it.cast(pl.Int64) if it.dtype.is_temporal() else it).to_list() for it in rows.get_columns())
-    return np.array([numbers.setdefault(row, len(numbers)) for row in zip(*cells, strict=True)], np.uint64)
 
 
 def _distinct(hashes: NDArray[np.uint64]) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
@@ -121,7 +102,7 @@ def places_among(known: NDArray[np.uint64], hashes: NDArray[np.uint64]) -> NDArr
 
 def places_in(table: pl.DataFrame, keys: pl.DataFrame) -> pl.Series:
     """For each row of keys, the place of the table's first row with the same cells, or null."""
-    hashes = _hashes(table[keys.columns].vstack(keys))
+    hashes = table[keys.columns].vstack(keys).hash_rows().to_numpy()
     places = places_among(hashes[: table.height], hashes[table.height :])
     missing = np.flatnonzero(places == table.height)
     return pl.Series(places).scatter(missing, None) if len(missing) else pl.Series(places)
@@ -169,7 +150,7 @@ def select_distinct(rows: pl.DataFrame, **columns: pl.Expr) -> pl.DataFrame:
 
 def repeated(rows: pl.DataFrame) -> NDArray[np.uint32]:
     """The places of the rows that are equal to another."""
-    hashes = _hashes(rows)
+    hashes = rows.hash_rows().to_numpy()
     ordered = np.sort(hashes)
     if not len(shared := ordered[1:][ordered[1:] == ordered[:-1]]):
         return np.empty(0, np.uint32)

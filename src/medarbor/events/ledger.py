@@ -4,9 +4,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from medarbor.events.frames import FEW_ROWS, without
+from medarbor.events.frames import without
 
 COMMONEST = 20
 
@@ -53,7 +54,7 @@ class Ledger:
         """The wanted rows. The others are counted as left out."""
         kept = rows.filter(wanted)
         if kept.height < rows.height:
-            self.left_out[reason] += rows.height - kept.height
+            self.left_out[reason] += source_rows(rows) - source_rows(kept)
         return kept
 
     def keep_without_reason(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -120,9 +121,14 @@ class Ledger:
         return listed(self.left_out, most)
 
 
+def source_rows(rows: pl.DataFrame) -> int:
+    """How many rows of the source these are. Where one may have become several, they share its `row`."""
+    return int(np.count_nonzero(np.bincount(rows["row"].to_numpy()))) if "row" in rows else rows.height
+
+
 def counts_of(values: pl.Series) -> Counter[str]:
     """How often each value occurs, nulls aside."""
-    counts = Counter(values.to_list() if len(values) < FEW_ROWS else dict(values.value_counts().iter_rows()))
+    counts = Counter(dict(values.value_counts().iter_rows()))
     del counts[None]
     return counts
 

@@ -10,7 +10,7 @@ from medarbor.events.days import DAY, END_DAY, END_TIMED, LATEST, YEAR, end_of_d
 from medarbor.events.frames import looked_up
 from medarbor.events.ledger import Ledger
 from medarbor.events.numbered import Numbered
-from medarbor.events.observations import HIDDEN_AGE, OLDEST, SHIFTED_AGES
+from medarbor.events.observations import HIDDEN_AGE, OLDEST, SHIFTED, SHIFTED_AGES
 from medarbor.events.schema import IS_FACT, IS_VISIT, PATIENT, TIME, UNDATED
 
 KINDS = ("birth", "death", "enrolment")
@@ -161,9 +161,7 @@ def _mended(rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
         "a birth with a year of two digits, read as before the first record", faults["century"]
     )
     ledger.count_conflict("a birth in the year after the first record, moved to it", faults["rounded"])
-    ledger.count_change(
-        f"an age of about 300, which hides one over 89, read as {HIDDEN_AGE}", faults["hidden"]
-    )
+    ledger.count_change(SHIFTED, faults["hidden"])
     ledger.left_out += Counter(
         {
             "a birth over a year after the patient's first record": faults["late"],

@@ -16,15 +16,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from medarbor.errors import Note, option
-from medarbor.events.frames import (
-    frame_of,
-    only,
-    select_distinct,
-    with_constant,
-    with_each_match,
-    with_series,
-    without,
-)
+from medarbor.events.frames import frame_of, only, select_distinct, with_each_match, with_series, without
 from medarbor.events.labs.mapping import (
     BY_RUN,
     EXCLUDED,
@@ -158,7 +150,7 @@ class Labs:
     @cached_property
     def words(self) -> pl.DataFrame:
         """The text of each decision's rows: `kind`, `system`, `code`, `unit`, `concept` and `test`."""
-        return with_constant(self.decisions[_WORDS], "kind", "observation")
+        return self.decisions[_WORDS].with_columns(kind=pl.lit("observation"))
 
     def clean(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Rows from `split_values`, with a clean `value`, and their place among the `words`.
@@ -172,7 +164,6 @@ class Labs:
                                                | BP diastolic | 80    |        | diastolic_... | 80         |
         """
         rows, places = with_each_match(rows, self.decisions["result_key"])
-
         words, index = pl.Series("words", places), places.astype(np.intp)
 
         def each_row(name: str) -> NDArray[Any]:

@@ -9,16 +9,8 @@ import polars as pl
 from medarbor.events import known
 from medarbor.events.days import DAY, EARLIEST, LOCAL_TIME
 from medarbor.events.decisions import Decisions
-from medarbor.events.frames import (
-    distinct,
-    only,
-    ranks,
-    repeated,
-    with_each_match,
-    with_series,
-    without,
-)
-from medarbor.events.ledger import Ledger, counts_of
+from medarbor.events.frames import distinct, only, ranks, repeated, with_each_match, with_series, without
+from medarbor.events.ledger import Ledger, counts_of, source_rows
 from medarbor.events.numbered import Numbered
 from medarbor.events.observations import Labs
 from medarbor.events.positions import from_one
@@ -54,7 +46,7 @@ def code_rows(rows: pl.DataFrame, visits: pl.DataFrame, decisions: Decisions, le
     if rows["visit"].has_nulls():
         for code in decisions.codes.terms["code"][rows.filter(pl.col("visit").is_null())["term"].head(100)]:
             ledger.note_example(NO_TIME, code)
-        rows = _keep(rows, pl.col("visit").is_not_null(), NO_TIME, ledger)
+        rows = ledger.keep(rows, pl.col("visit").is_not_null(), NO_TIME)
     if decisions.options.drug_hours is not None:
         rows = with_series(rows, visits["visit_id"].gather(rows["visit"]))
         rows = _with_early_drugs(rows, visits, decisions.options.drug_hours, ledger)
@@ -72,14 +64,6 @@ def code_rows(rows: pl.DataFrame, visits: pl.DataFrame, decisions: Decisions, le
     return Numbered(numbers, {"ids": visits[VISIT_KEY], "words": decisions.codes.terms})
 
 
-def _keep(rows: pl.DataFrame, wanted: pl.Expr, reason: str, ledger: Ledger) -> pl.DataFrame:
-    """As `Ledger.keep`, where one `row` of the source may have become several."""
-    kept = rows.filter(wanted)
-    if kept.height < rows.height:
-        ledger.left_out[reason] += _source_rows(rows) - _source_rows(kept)
-    return kept
-
-
 def _with_early_drugs(rows: pl.DataFrame, visits: pl.DataFrame, hours: float, ledger: Ledger) -> pl.DataFrame:
     """Of the drugs, only those that were started in their visit's first hours.
 
@@ -87,7 +71,7 @@ def _with_early_drugs(rows: pl.DataFrame, visits: pl.DataFrame, hours: float, le
     GAMENet authors took: the first day on which any drug was started, in the visit or in an ICU stay.
     """
     is_drug = pl.col("kind") == "medication"
-    drugs = _keep(rows.filter(is_drug), pl.col("time").is_not_null(), "a drug with no start time", ledger)
+    drugs = ledger.keep(rows.filter(is_drug), pl.col("time").is_not_null(), "a drug with no start time")
     days = pl.duration(days=math.ceil(hours / 24))
     on_first_days = DAY.min().over(VISIT_KEY) + days > DAY
     if "stay" in drugs.columns:
@@ -96,7 +80,7 @@ def _with_early_drugs(rows: pl.DataFrame, visits: pl.DataFrame, hours: float, le
     in_first_hours = start + pl.duration(seconds=round(hours * 3600)) > EARLIEST
     have_clocks = (LOCAL_TIME.dt.time() != time.min).any().over(VISIT_KEY)
     is_early = pl.when(have_clocks).then(in_first_hours).otherwise(on_first_days)
-    drugs = _keep(drugs, is_early, f"a drug started after the first {hours:g} hours", ledger)
+    drugs = ledger.keep(drugs, is_early, f"a drug started after the first {hours:g} hours")
     return pl.concat([rows.filter(~is_drug), drugs])
 
 
@@ -129,7 +113,7 @@ def observation_rows(
     if rows["time"].has_nulls():
         for code in rows.filter(pl.col("time").is_null())["code"].head(100):
             ledger.note_example(NO_TIME, code)
-        rows = _keep(rows, pl.col("time").is_not_null(), NO_TIME, ledger)
+        rows = ledger.keep(rows, pl.col("time").is_not_null(), NO_TIME)
     if "change" in rows and rows["change"].count():
         ledger.changed += counts_of(rows[["row", "change"]].drop_nulls().unique()["change"])
     rows = moved(rows, moves)
@@ -159,10 +143,6 @@ def _without_repeats(
         is_kept = np.ones(rows.height, bool)
         is_kept[twins["index"].filter(twins["group"].diff() == 0).to_numpy()] = False
         kept = rows.filter(is_kept)
-    read = _source_rows(rows)
-    ledger.count_kept(read if kept is rows else _source_rows(kept), of=read)
+    read = source_rows(rows)
+    ledger.count_kept(read if kept is rows else source_rows(kept), of=read)
     return kept
-
-
-def _source_rows(rows: pl.DataFrame) -> int:
-    return int(np.count_nonzero(np.bincount(rows["row"].to_numpy())))

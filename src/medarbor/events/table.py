@@ -12,7 +12,7 @@ import polars as pl
 
 from medarbor.events.schema import CODES_SCHEMA, SCHEMA, WHOLE_SCHEMA, WRITTEN_SCHEMA
 from medarbor.events.shards import Frames
-from medarbor.events.views import further_columns, visits_of_codes
+from medarbor.events.views import further_columns, public_rows
 from medarbor.terminology.drugs.review import review_table
 
 if TYPE_CHECKING:
@@ -69,19 +69,17 @@ class Events:
         """The event table as one frame. The whole record of a hospital may not fit in memory."""
         return pl.concat(list(self.shards()) or [pl.DataFrame(schema=SCHEMA)])
 
-    def public_shards(self) -> Iterator[pl.DataFrame]:
-        """What `read` and `convert` give: visits of codes, or the whole record as it is written."""
-        return self.frames.map(partial(public_rows, self.public_schema))
-
     @cached_property
     def public_schema(self) -> pl.Schema:
         if self.record == "codes":
             return CODES_SCHEMA
-        names = set(WHOLE_SCHEMA).union(*self.frames.map(partial(_further_columns, self.visits_are_typed)))
+        names = set(WHOLE_SCHEMA).union(*self.frames.map(partial(further_columns, self.visits_are_typed)))
         return pl.Schema({name: dtype for name, dtype in WRITTEN_SCHEMA.items() if name in names})
 
     def public(self) -> pl.DataFrame:
-        return pl.concat([pl.DataFrame(schema=self.public_schema), *self.public_shards()])
+        """What `read` and `convert` give: visits of codes, or the whole record as it is written."""
+        shards = self.frames.map(partial(public_rows, self.public_schema))
+        return pl.concat([self.public_schema.to_frame(), *shards])
 
     def with_shards(self, shards: Iterable[pl.DataFrame]) -> Events:
         """Other rows, under the same facts about the whole data."""
@@ -130,19 +128,8 @@ class Events:
         return f"<Events {self.name}: {self.format}, {self.patients:,} patients, {self.height:,} rows>"
 
 
-def public_rows(schema: pl.Schema, shard: Packed) -> pl.DataFrame:
-    """One shard in the `public_schema` of its events."""
-    if schema == CODES_SCHEMA:
-        return visits_of_codes(shard.numbered())
-    return shard.scan().select(schema.names()).collect(engine="in-memory")
-
-
 def _on_rows(function: Callable[[pl.DataFrame], Result], shard: Packed) -> Result:
     return function(shard.frame())
-
-
-def _further_columns(visits_are_typed: bool, shard: Packed) -> list[str]:
-    return further_columns(shard.scan(), visits_are_typed)
 
 
 def _census_of(shard: Packed) -> tuple[pl.Series, int]:

@@ -4,13 +4,21 @@ import polars as pl
 
 from medarbor.events.frames import only, places_in, sorting_order, with_series
 from medarbor.events.numbered import Numbered
+from medarbor.events.packed import Packed
 from medarbor.events.schema import CODES_SCHEMA, IS_VISIT, VISIT_KEY
 
 _DAY = 86_400_000_000  # microseconds
 _OF_CODES = ["kind", "position", "system", "code"]
 
 
-def further_columns(shard: pl.LazyFrame, visits_are_typed: bool) -> list[str]:
+def public_rows(schema: pl.Schema, shard: Packed) -> pl.DataFrame:
+    """One shard in the `public_schema` of its events."""
+    if schema == CODES_SCHEMA:
+        return _visits_of_codes(shard.numbered())
+    return shard.scan().select(schema.names()).collect(engine="in-memory")
+
+
+def further_columns(visits_are_typed: bool, shard: Packed) -> list[str]:
     """The whole record's optional columns that say something which its other columns do not."""
     is_midnight = pl.col("time").to_physical() % _DAY == 0
     looks_timed = ~is_midnight | ((pl.col("known").to_physical() + 1) % _DAY != 0)
@@ -24,11 +32,11 @@ def further_columns(shard: pl.LazyFrame, visits_are_typed: bool) -> list[str]:
         **{name: pl.col(name).is_not_null() for name in ("ending", "concept", "on_admission")},
     }
     answers = [tells.any().alias(name) for name, tells in telling.items()]
-    found = shard.select(answers).collect(engine="in-memory")
+    found = shard.scan().select(answers).collect(engine="in-memory")
     return [name for name in telling if found[name].item()]
 
 
-def visits_of_codes(events: Numbered) -> pl.DataFrame:
+def _visits_of_codes(events: Numbered) -> pl.DataFrame:
     """The codes in a shard of the record "codes", with their visit's start as their time.
 
     visit_id  time         kind        code       ->  visit_id  time         kind        code

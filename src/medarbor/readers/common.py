@@ -122,24 +122,6 @@ def patient_facts(batch: RowBatch, time: pl.Expr, **columns: pl.Expr) -> RowBatc
     return RowBatch(batch.origin, rows.drop_nulls(list(columns)))
 
 
-def split_pressures(rows: pl.DataFrame, is_pressure: pl.Expr) -> pl.DataFrame:
-    """Make two rows of a blood pressure.
-
-    code            value       code                      value
-    Blood Pressure  120/80  ->  Blood Pressure systolic   120
-                                Blood Pressure diastolic  80
-    """
-    parts = pl.when(is_pressure).then("value").str.extract_groups(r"^\s*(\d+)\s*/\s*(\d+)\s*$")
-    numbers = rows.select(parts).to_series()
-    has_both = numbers.struct["1"].is_not_null()
-    if not has_both.any():
-        return rows
-    pressures, numbers = rows.filter(has_both), numbers.filter(has_both)
-    systolic = pressures.with_columns(code=pl.col("code") + " systolic", value=numbers.struct["1"])
-    diastolic = pressures.with_columns(code=pl.col("code") + " diastolic", value=numbers.struct["2"])
-    return pl.concat([rows.filter(~has_both), systolic, diastolic])
-
-
 def product_name(ndc: str | None) -> str | None:
     products = (ndc_product(digits) for digits in KEYS["ndc"](ndc or ""))
     return next((product.name for product in products if product), None)

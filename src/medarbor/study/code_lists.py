@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from itertools import product
 
 import polars as pl
 
@@ -104,10 +105,9 @@ def _listed_above(nodes: Sequence[str], wanted: set[str], hierarchy: Ontology | 
     # A user's hierarchy replaces the built-in parents, but 428 still has to cover 428.0.
     graphs = [build_ontology(nodes), *([build_ontology(nodes, hierarchy)] if hierarchy else [])]
     above: dict[str, set[str]] = defaultdict(set)
-    for graph in graphs:
-        for code, under in _descendants(graph, wanted).items():
-            for each in under:
-                above[each].add(code)
+    for graph, code in product(graphs, wanted):  # downwards, as a drug may have thousands of ancestors
+        for each in (code, *graph.descendants([code])):
+            above[each].add(code)
     found = {}
     for each in nodes:
         if "CCSCAT" in systems:
@@ -118,20 +118,6 @@ def _listed_above(nodes: Sequence[str], wanted: set[str], hierarchy: Ontology | 
         other = _OTHER_VERSION.get(split(each)[0])
         if hits := {hit for hit in above[each] & wanted if split(hit)[0] != other}:
             found[each] = hits
-    return found
-
-
-def _descendants(graph: Ontology, codes: set[str]) -> dict[str, set[str]]:
-    """Each code with everything under it. It goes down, as a drug may have thousands of ancestors."""
-    children = defaultdict(list)
-    for node in graph:
-        for parent in graph.parents(node):
-            children[parent].append(node)
-    found = {}
-    for code in codes:
-        found[code], level = {code}, {code}
-        while level := {child for node in level for child in children[node]} - found[code]:
-            found[code] |= level
     return found
 
 

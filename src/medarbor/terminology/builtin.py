@@ -57,24 +57,11 @@ def _beside_relatives(node: str, custom: Ontology) -> tuple[str, ...]:
 @lru_cache(maxsize=4)
 def _grouped_codes(custom: Ontology) -> dict[str, list[str]]:
     """By system, the sorted codes that `custom` puts in groups of its own, not under other codes."""
-    children: dict[str, list[str]] = {}
-    for node in custom:
-        for parent in custom.parents(node):
-            children.setdefault(parent, []).append(node)
-    under_a_code: set[str] = set()
-    waiting = [node for node in children if is_code(*split(node))]
-    while waiting:
-        below = [child for child in children.get(waiting.pop(), ()) if child not in under_a_code]
-        under_a_code.update(below)
-        waiting.extend(below)
+    with_children = {parent for node in custom for parent in custom.parents(node)}
+    others = with_children | custom.descendants(node for node in with_children if is_code(*split(node)))
     grouped: dict[str, list[str]] = {system: [] for system in BUILT_IN}
     for node in custom:
         system, code = split(node)
-        if (
-            custom.parents(node)
-            and is_code(system, code)
-            and node not in under_a_code
-            and node not in children
-        ):
+        if custom.parents(node) and is_code(system, code) and node not in others:
             grouped[system].append(code)
     return grouped

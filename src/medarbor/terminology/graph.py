@@ -1,6 +1,7 @@
 """The ontology itself: an immutable directed acyclic graph of system-qualified codes."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Self
 
@@ -25,8 +26,6 @@ class Ontology:
 
     Every node that `parents` or `names` mentions belongs to the graph. There is no common root.
     """
-
-    __slots__ = ("_names", "_parents")
 
     def __init__(self, parents: Mapping[str, Sequence[str]], names: Mapping[str, str] | None = None) -> None:
         nodes = set(parents).union(names or (), *parents.values())
@@ -67,6 +66,21 @@ class Ontology:
             check_ancestors(node, len(found))
             level = sorted({above for each in level for above in self._parents[each] if above not in found})
         return tuple(found)
+
+    def descendants(self, nodes: Iterable[str]) -> set[str]:
+        """Everything under any of these nodes."""
+        found: set[str] = set()
+        while nodes := {child for node in nodes for child in self._children.get(node, ())} - found:
+            found |= nodes
+        return found
+
+    @cached_property
+    def _children(self) -> dict[str, list[str]]:
+        children: dict[str, list[str]] = {}
+        for node, parents in self._parents.items():
+            for parent in parents:
+                children.setdefault(parent, []).append(node)
+        return children
 
     def name(self, node: str) -> str:
         """The node's name, or "" if it has none."""

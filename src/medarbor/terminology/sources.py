@@ -7,6 +7,7 @@ takes seconds.
 import html
 import json
 import re
+from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,8 +16,8 @@ from typing import NamedTuple
 import polars as pl
 
 from medarbor.errors import MedarborError
-from medarbor.terminology.drugs.table import table_lines
 
+TABLES = Path(__file__).with_name("tables")
 _CODE_LISTS = {
     "ICD9CM": "ICD_9_CM_*/CMS*_DESC_LONG_DX.txt",
     "ICD9PROC": "ICD_9_CM_*/CMS*_DESC_LONG_SG.txt",
@@ -39,8 +40,16 @@ def _installed(package: str, pattern: str) -> Path:
 @cache
 def own_table(name: str) -> dict[str, str]:
     """One of medarbor's two-column tables, in the order of its rows."""
-    lines = (Path(__file__).parent / "tables" / f"{name}.txt").read_text("utf-8").splitlines()
+    lines = (TABLES / f"{name}.txt").read_text("utf-8").splitlines()
     return dict(line.split(maxsplit=1) for line in lines if line and not line.startswith("#"))
+
+
+def table_lines(file: str) -> Iterator[tuple[str, list[str]]]:
+    """One of medarbor's tables of `head: entry, entry`, in which an indented line continues the last."""
+    text = re.sub(r"(?m)^#.*\n", "", (TABLES / file).read_text("utf-8"))
+    for line in filter(None, re.sub(r"\n +", " ", text).splitlines()):
+        head, entries = line.split(":", 1)
+        yield head, [entry.strip() for entry in entries.split(",")]
 
 
 @cache

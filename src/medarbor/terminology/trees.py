@@ -10,24 +10,10 @@ from itertools import takewhile
 
 from medarbor.terminology import sources
 from medarbor.terminology.codes import category, is_code
+from medarbor.terminology.drugs.ingredients import drug_name
 
 _ATC_LENGTHS = (1, 3)
-_LINKING_WORDS = {
-    ",",
-    "and",
-    "by",
-    "due",
-    "for",
-    "from",
-    "in",
-    "into",
-    "of",
-    "on",
-    "or",
-    "to",
-    "using",
-    "with",
-}
+_LINKING_WORD = re.compile(",|and|by|due|for|from|in|into|of|on|or|to|using|with")
 
 
 def parent(system: str, code: str) -> str | None:
@@ -48,8 +34,6 @@ def parent(system: str, code: str) -> str | None:
 def name(system: str, code: str) -> str:
     """The name of a code, section or chapter, or "" if none is known."""
     if system == "ATC":
-        from medarbor.terminology.drugs.ingredients import drug_name
-
         return drug_name(code)
     if system in ("ICD9CM", "ICD9PROC"):
         return _icd9_name(system, code)
@@ -138,6 +122,6 @@ def _shared_words(system: str, prefix: str) -> str:
     names = sources.billable_names(system)
     split = [re.findall(r" ?[^ ,]+|,", names[code]) for code in members(system, prefix)]
     words = [same[0] for same in takewhile(lambda each: len(set(each)) == 1, zip(*split, strict=False))]
-    while words and words[-1].strip() in _LINKING_WORDS:
+    while words and _LINKING_WORD.fullmatch(words[-1].strip()):
         words.pop()
     return "".join(words)

@@ -11,8 +11,8 @@ import polars as pl
 
 from medarbor.events.labs.mapping import Variable, plausible_share
 from medarbor.events.labs.text import Mark, Quantity, read_pressures, read_quantity, read_words
+from medarbor.events.raw import text_of
 from medarbor.events.schema import PATIENT
-from medarbor.events.spelling import MISSING
 from medarbor.io.text import column_key
 from medarbor.terminology.labs import LabTest, spell_unit
 
@@ -48,7 +48,7 @@ class Result:
     @property
     def text(self) -> str:
         """Blank where the result is a plain number, a missing value, or a spreadsheet's error."""
-        text = unicodedata.normalize("NFKC", _tidy(self.written_text) or "")
+        text = unicodedata.normalize("NFKC", text_of(self.written_text) or "")
         return "" if self.values or _SPREADSHEET_ERROR.fullmatch(text) else text
 
     @property
@@ -80,7 +80,7 @@ def distinct_results(counted: pl.DataFrame) -> tuple[list[Result], list[int]]:
     spellings: dict[str, str] = {}
     results, uncoded = [], []
     for key, cells in sorted(distinct.items(), key=lambda item: [str(item[1].get(it)) for it in WRITTEN]):
-        system, code, unit, concept, _ = (_tidy(cells.get(name)) for name in WRITTEN)
+        system, code, unit, concept, _ = (text_of(cells.get(name)) for name in WRITTEN)
         if str(cells.get("code")).strip() == "NA":  # sodium, since an observation cannot do without a code
             code = "NA"
         if code is None:
@@ -102,11 +102,6 @@ def spell_fact(code: str) -> str:
     if name.lower() in ("sex", "gender"):
         return f"sex{mark}{_SEXES.get(word.lower(), word.lower())}"
     return "age" if code.lower() == "age" else code
-
-
-def _tidy(cell: object) -> str | None:
-    text = str(cell).strip()
-    return None if cell is None or not text or text in MISSING else text
 
 
 def read_results(results: list[Result], candidates: Candidates) -> dict[Variable, list[Result]]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from medarbor.readers.fhir.codes import Term, at, codings, each, name, system_of, text
 from medarbor.readers.fhir.references import References
-from medarbor.terminology.drugs.classes import drug_classes, is_diluent
+from medarbor.terminology.drugs.classes import IS_DILUENT, classify
 
 # Routes and dose forms in SNOMED CT, the NCI Thesaurus (C…), EDQM's standard terms (200…) and HL7's codes.
 _CODES = {
@@ -154,9 +154,9 @@ def _term(drug: Drug, route: str | None) -> Term:
 def _best_first(names: tuple[str, ...], form: str | None, route: str | None) -> tuple[str, ...]:
     """The cleaning takes two names, so one with a class leads. Where they disagree, the fullest does."""
     choices = [*names, *(f"{it} {form}" for it in names if form)]
-    if len(choices) < 2 or is_diluent(names[0], route):
+    if len(choices) < 2 or classify(names[0], route).rule == IS_DILUENT:
         return names
-    classes = {it: found for it in choices if (found := drug_classes(it, route))}
+    classes = {it: found for it in choices if (found := classify(it, route).atc)}
     if not classes:
         return names
     best = max(classes, key=len) if len(set(classes.values())) > 1 else next(iter(classes))

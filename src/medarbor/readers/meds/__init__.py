@@ -19,7 +19,7 @@ from medarbor.io.items import Item
 from medarbor.io.tables import Table, column_as_text, is_parquet
 from medarbor.io.text import ROW
 from medarbor.readers import mimic
-from medarbor.readers.common import Columns, bare_date, note_nameless_drugs, split_pressures
+from medarbor.readers.common import Columns, bare_date, note_nameless_drugs
 from medarbor.readers.meds import write
 from medarbor.readers.meds.codes import CodeBook
 from medarbor.readers.meds.visits import MARK_SCHEMA, VisitSpans
@@ -205,9 +205,7 @@ def _with_results(rows: pl.DataFrame, origin: str, *, of_numbers: bool) -> pl.Da
     if of_numbers:
         return rows.with_columns(value="number")
     text = pl.when(pl.col("text") != "___").then("text")
-    rows = rows.with_columns(value=pl.coalesce(_as_text(rows["value"], origin), text))
-    is_pressure = once_each(rows["code"], lambda codes: codes.str.contains("(?i)blood pressure"))
-    return split_pressures(rows, pl.lit(is_pressure)) if is_pressure.any() else rows
+    return rows.with_columns(value=pl.coalesce(_as_text(rows["value"], origin), text))
 
 
 def _as_text(column: pl.Series, origin: str) -> pl.Series:

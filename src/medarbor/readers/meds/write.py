@@ -13,7 +13,8 @@ from medarbor.errors import MedarborError
 from medarbor.events.frames import distinct, once_each, sort
 from medarbor.events.packed import Packed
 from medarbor.events.schema import CODES_SCHEMA, IS_ICU, PATIENT, WHOLE_SCHEMA, WRITTEN_SCHEMA
-from medarbor.events.table import Events, public_rows
+from medarbor.events.table import Events
+from medarbor.events.views import public_rows
 from medarbor.terminology import Ontology
 from medarbor.workers.progress import Progress
 

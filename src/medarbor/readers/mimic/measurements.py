@@ -8,7 +8,7 @@ from medarbor.events.frames import detached
 from medarbor.events.raw import Raw, by_distinct, cell, identifier
 from medarbor.io.batch import RowBatch
 from medarbor.io.tables import Table
-from medarbor.readers.common import NamedTables, bare_date, split_pressures, whole_number
+from medarbor.readers.common import NamedTables, bare_date, whole_number
 from medarbor.terminology.labs import test_of_code
 
 SYSTEM = "MIMIC"
@@ -54,9 +54,8 @@ def measurements(tables: NamedTables, raw: Raw) -> Iterator[RowBatch]:
             raw.skipped["a charted item that is no known test"] += rows.height - known_tests.height
             yield _results(RowBatch(origin, known_tests))
     columns = {"patient_id": "subject_id", "time": "chartdate", "code": "result_name"}
-    for origin, rows in tables.batches("omr", columns | {"value": "result_value"}):
-        rows = split_pressures(rows, pl.col("code").str.starts_with("Blood Pressure"))
-        yield RowBatch(origin, rows).with_columns(
+    for batch in tables.batches("omr", columns | {"value": "result_value"}):
+        yield batch.with_columns(
             kind=pl.lit("observation"), system=pl.lit(SYSTEM), time=bare_date(pl.col("time"))
         )
 

@@ -1,22 +1,17 @@
 """One drug order's ATC codes, from the user's table, the built-in one or the source; or why it has none."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from medarbor.terminology.drugs.classes import IS_DILUENT, SAYS_NOT_GIVEN, UNKNOWN_NAME, Drug, classify
-from medarbor.terminology.drugs.drug_map import KEYS
+from medarbor.terminology.drugs.drug_map import KEYS, DrugMap, Listing
 from medarbor.terminology.drugs.ingredients import ingredient_code
 from medarbor.terminology.drugs.table import ndc_product
 
-if TYPE_CHECKING:
-    from medarbor.terminology.drugs.drug_map import DrugMap, Listing
-
 PRODUCT_CODES = ("ndc", "gsn", "rxnorm")
-DILUENT, UNMAPPED = IS_DILUENT, "a drug with no ATC class"
+UNMAPPED = "a drug with no ATC class"
 NOT_GIVEN = "a drug whose name says that it was not given"
 EXCLUDED = "a drug that the drug map leaves out"
-_REASONS = {IS_DILUENT: DILUENT, SAYS_NOT_GIVEN: NOT_GIVEN}
+_REASONS = {IS_DILUENT: IS_DILUENT, SAYS_NOT_GIVEN: NOT_GIVEN}
 
 
 class Order(NamedTuple):

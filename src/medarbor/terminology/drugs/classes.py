@@ -44,17 +44,6 @@ def atc_names() -> Mapping[str, str]:
     return own_table("atc")
 
 
-def drug_classes(name: str, route: str | None = None) -> tuple[str, ...]:
-    """A drug's ATC level-3 class; () if it is unknown, undecidable, a diluent or not given."""
-    atc = classify(name, route).atc
-    return (atc,) if atc else ()
-
-
-def is_diluent(name: str, route: str | None = None) -> bool:
-    """Whether a name is only a carrier fluid, a saline flush or a container."""
-    return classify(name, route).rule == IS_DILUENT
-
-
 def classes_by_route(name: str) -> dict[str, str]:
     """The class that a name has by each usual route. The routes are words for the `route` column."""
     return {route: atc for route in _USUAL_ROUTES if (atc := classify(name, route).atc)}
@@ -175,21 +164,9 @@ def _vaccine_class(main: Reading, asides: list[Reading]) -> str | None:
 
 @cache
 def _vaccine_words() -> frozenset[tuple[str, ...]]:
-    kinds = (
-        "bacteria",
-        "virus",
-        "vaccine detail",
-        "plain",
-        "weak inj",
-        "inj",
-        "iv",
-        "sc",
-        "nasal",
-        "oral",
-        "drops",
-        "spray",
-    )
-    return frozenset(found for kind in kinds for found in words()[kind])
+    of_vaccines = ("bacteria", "virus", "vaccine detail", "plain")
+    of_forms = ("weak inj", "inj", "iv", "sc", "nasal", "oral", "drops", "spray")
+    return frozenset(found for kind in (*of_vaccines, *of_forms) for found in words()[kind])
 
 
 # What stands for a route that is not known: nothing at all, or a hint that the product is a local one.

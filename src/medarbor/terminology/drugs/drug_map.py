@@ -53,11 +53,6 @@ class DrugMap:
                     names = tuple(sorted({entry.name for entry in found} - {""}))
                     yield Listing(kind, tuple(sorted(codes - {"", EXCLUDE})), codes == {EXCLUDE}, names)
 
-    def classes(self, *, route: str | None = None, **written: str | None) -> tuple[str, ...]:
-        """Every class that the table itself gives for the first of these that it lists, or ()."""
-        codes = next((one.codes for one in self.listings(route, **written) if not one.names), ())
-        return tuple(sorted({code[:4] for code in codes}))
-
     def to_frame(self) -> pl.DataFrame:
         """The table's entries, for `from_frame`."""
         rows = sorted(entry for entries in self._entries.values() for entry in entries)

@@ -6,8 +6,8 @@ Either way, its first four characters are its class.
 
 from functools import cache
 
-from medarbor.terminology.drugs.table import Ingredients, drug_table, phrase, table_lines
-from medarbor.terminology.sources import own_table
+from medarbor.terminology.drugs.table import Ingredients, drug_table, phrase
+from medarbor.terminology.sources import own_table, table_lines
 
 
 def ingredient_code(atc: str, ingredients: Ingredients) -> str:

@@ -4,13 +4,12 @@ import gzip
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
 from itertools import product
-from pathlib import Path
 from typing import NamedTuple
+
+from medarbor.terminology.sources import TABLES, table_lines
 
 Phrase = tuple[str, ...]
 Ingredients = frozenset[str]
@@ -43,10 +42,6 @@ def active(names: list[Name]) -> Ingredients:
     return found - {"insulin"} if any(one.startswith("insulin ") for one in found) else found
 
 
-def table_text(file: str) -> str:
-    return files("medarbor.terminology").joinpath("tables", file).read_text("utf-8")
-
-
 def fold(text: str) -> str:
     """Lower case, without accents or apostrophes."""
     return re.sub("['\u2019\u0300-\u036f]", "", unicodedata.normalize("NFKD", text).lower())
@@ -55,14 +50,6 @@ def fold(text: str) -> str:
 def phrase(text: str) -> Phrase:
     """Runs of letters and of digits, so that `B12`, `b-12` and `B 12` are the same."""
     return tuple(re.findall(r"[^\W\d_]+|\d+", fold(text)))
-
-
-def table_lines(file: str) -> Iterator[tuple[str, list[str]]]:
-    text = re.sub(r"(?m)^#.*\n", "", table_text(file))
-    for line in re.sub(r"\n +", " ", text).splitlines():
-        if line:
-            head, entries = line.split(":", 1)
-            yield head, [entry.strip() for entry in entries.split(",")]
 
 
 @cache
@@ -114,7 +101,7 @@ def ndc_product(digits: str) -> Product | None:
 
 @cache
 def _products() -> dict[str, Product]:
-    text = gzip.decompress((Path(__file__).parents[1] / "tables/ndc.txt.gz").read_bytes()).decode()
+    text = gzip.decompress((TABLES / "ndc.txt.gz").read_bytes()).decode()
     products: dict[str, Product] = {}
     for name, route, codes in (line.split("\t") for line in text.splitlines() if not line.startswith("#")):
         products.update(dict.fromkeys(codes.split(), Product(name, route or None)))

@@ -5,11 +5,11 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
-from importlib.resources import files
 from typing import Any, NamedTuple
 
 from medarbor.errors import MedarborError
 from medarbor.terminology.labs.units import measures, show_unit, show_value, spell_unit
+from medarbor.terminology.sources import TABLES
 
 TEST, PANEL = "TEST", "PANEL"
 """The systems of the table's own nodes, such as TEST:creatinine under PANEL:kidney."""
@@ -116,7 +116,7 @@ def _letters(unit: str) -> str:
 @cache
 def all_tests() -> dict[str, LabTest]:
     """Every test, by its key."""
-    panels = tomllib.loads((files("medarbor.terminology") / "tables" / "labs.toml").read_text("utf-8"))
+    panels = tomllib.loads((TABLES / "labs.toml").read_text("utf-8"))
     tests: dict[str, LabTest] = {}
     for panel_id, panel in panels.items():
         for key, entry in panel["tests"].items():
