@@ -314,14 +314,14 @@ def test_each_kind_may_have_a_table_of_its_own(tmp_path):
 def test_inspect_shows_the_whole_record(tmp_path, capsys):
     more = "a,,2020-01-03,observation,LAB,creatinine,90,umol/\x1bL,,,"
     table(f"{STAY}{more}").write_csv(tmp_path / "events.csv")
-    summary = api.inspect(tmp_path / "events.csv", WHOLE, drugs=tmp_path / "drugs.csv")
+    summary = api.reading.inspect(tmp_path / "events.csv", WHOLE, drugs=tmp_path / "drugs.csv")
     assert summary["patients_with"] == dict.fromkeys(("age", "sex", "observations", "enrolment", "death"), 1)
     assert summary["visit_types"] == {"emergency": 1, "inpatient": 1}
     assert [test["code"] for test in summary["in_several_units"]] == ["creatinine"]
     assert (summary["tasks"]["outcome"]["visits"], summary["tasks"]["onset"]["visits"]) == (2, 1)
     assert pl.read_csv(tmp_path / "drugs.csv")["atc"].to_list() == ["C03C", "B01A"]
     with pytest.raises(MedarborError, match="--overwrite"):
-        api.inspect(tmp_path / "events.csv", WHOLE, drugs=tmp_path / "drugs.csv")
+        api.reading.inspect(tmp_path / "events.csv", WHOLE, drugs=tmp_path / "drugs.csv")
     show_summary(summary)
     shown = capsys.readouterr().out
     assert "LAB:creatinine" in shown

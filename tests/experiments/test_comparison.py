@@ -63,17 +63,24 @@ def test_two_processes_give_the_results_of_one():
     assert one.drop("cpu_seconds").equals(two.drop("cpu_seconds"))
 
 
+def scored_run(label, values):
+    sums = MetricSums(("jaccard",), values, np.ones_like(values), np.arange(len(values)))
+    result = LabelResult(sums, sums, SimpleNamespace(error=0.0))
+    return runs.ScoredRun(runs.Candidate(label, label), 0, None, 1, 1.0, result, sums.patients, False)
+
+
 def test_differences_are_paired_by_patient():
     figures = np.random.default_rng(0).random((200, 1))
-
-    def outcome(label, values):
-        sums = MetricSums(("jaccard",), values, np.ones_like(values), np.arange(len(values)))
-        result = LabelResult(sums, sums, SimpleNamespace(error=0.0))
-        return runs.ScoredRun(runs.Candidate(label, label), 0, None, 1, 1.0, result, sums.patients, False)
-
-    scored = [outcome("a", figures), outcome("b", figures - 0.001)]
+    scored = [scored_run("a", figures), scored_run("b", figures - 0.001)]
     summary = Comparison("medication", "", scored).summary
     assert summary.select("^difference.*$").row(1) == pytest.approx((-0.001,) * 3)
+
+
+def test_a_table_drops_only_a_leading_zero():
+    """A calibration slope can be negative, or 10 and more."""
+    scored = [scored_run(str(value), np.full((30, 1), value)) for value in (0.5, -0.5, 10.5, -20.25)]
+    shown = Comparison("medication", "", scored).table()["Jaccard"].to_list()
+    assert shown == [".5000", "-.5000", "10.5000", "-20.2500"]
 
 
 def test_a_few_patients_decide_nothing(tmp_path):

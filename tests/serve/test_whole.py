@@ -104,7 +104,7 @@ def test_a_risk_comes_with_its_name_base_rate_and_moment(client):
     answer = ask(client, "outcome", ADMITTED, at="admission+24h")
     [row], schema = answer["predictions"], model_of(predictor("outcome")).schema
     assert row["name"] == "Death in the same stay"
-    assert row["base_rate"] == pytest.approx(schema.labels.counts[0] / schema.visits, abs=0.005)
+    assert row["base_rate"] == pytest.approx(schema.labels.counts[0] / schema.answer_count, abs=0.005)
     assert answer["time"] == "2024-06-04T10:00:00"
     bound, lacking = answer["notes"]
     assert "<0.01" in bound and "relies heavily" in lacking and "Lactate" not in lacking

@@ -5,7 +5,7 @@ import pytest
 
 from medarbor.events.schema import KINDS
 from medarbor.runs.differences import Differences
-from medarbor.runs.tally import Tally
+from medarbor.runs.tally import RecordTally
 from medarbor.tasks.encoding import single_visits
 from medarbor.tasks.schema import Schema
 from medarbor.terminology import Ontology
@@ -42,7 +42,11 @@ def test_a_medication_step_holds_its_own_diagnoses_and_the_last_visits_drugs():
     assert examples.batch.visits.asked.tolist() == [0, 1, 3, 4]
     assert written(examples.answers, schema.labels) == ["C09A", "C03C C09A", "N06A", "A10A"]
     later = schema.examples(cohort, "later")
-    assert (later.batch.visits.asked.tolist(), later.patients.tolist(), schema.visits) == ([1, 3], [0], 4)
+    assert (later.batch.visits.asked.tolist(), later.patients.tolist(), schema.answer_count) == (
+        [1, 3],
+        [0],
+        4,
+    )
 
 
 def test_hidden_current_codes_lag_too():
@@ -88,7 +92,7 @@ def test_an_unseen_code_falls_back_to_its_nearest_known_ancestor(fall_back, plac
     schema, _ = build(target="diagnosis", fall_back=fall_back)
     cohort = cohort_of(table(new=["LOCAL:x 8208", "4011 | | C09A"]))
     assert steps(schema, schema.examples(cohort, "latest"), "diagnosis") == placed
-    assert Differences(schema, None, Tally.of(schema, cohort, [])).code_counts == {
+    assert Differences(schema, None, RecordTally.of(schema, cohort, [])).code_counts == {
         "codes": 4,
         "fell_back": 3 - ignored,
         "ignored": ignored,

@@ -8,7 +8,7 @@ import polars as pl
 
 from medarbor.api.outputs import is_free
 from medarbor.api.predicting import evaluate, explain, predict
-from medarbor.api.training import train
+from medarbor.api.training import Problem, train
 from medarbor.errors import MedarborError, option
 from medarbor.events.export import export_events
 from medarbor.experiments.synthetic import synthetic_events
@@ -94,10 +94,8 @@ def demo(*, out: Path, patients: int, seed: int, overwrite: bool = False) -> Dem
     runs, assessments = {}, {}
     for folder, (task, study, names) in _RUNS.items():
         data = record if task == "outcome" else events
-        trained = [
-            train(data, task, name, SETTINGS[name], training, study, CohortOptions(), ReadOptions())
-            for name in names
-        ]
+        problem = Problem(data, task, study, CohortOptions(), ReadOptions())
+        trained = [train(problem, name, SETTINGS[name], training) for name in names]
         assessments[folder] = [evaluate(run, data, Scoring(), *_NO_OPTIONS) for run in trained]
         runs[folder] = trained[0]
         storage.write(out / folder, trained[0], overwrite=True)

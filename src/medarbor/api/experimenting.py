@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,7 +12,7 @@ import polars as pl
 from medarbor.api.guard import check_outputs
 from medarbor.api.outputs import LongTable, check_earlier_table, is_free
 from medarbor.api.predicting import prepare_report
-from medarbor.api.training import task_name
+from medarbor.api.training import Problem
 from medarbor.errors import MedarborError, option
 from medarbor.experiments import learning_curve, papers, tuning
 from medarbor.experiments.comparison import Comparison, Tables, parse_candidates, written_files
@@ -31,7 +31,6 @@ from medarbor.options import (
     ManyRuns,
     OutsideOptions,
     Paper,
-    QuestionOptions,
     Scoring,
     TuningOptions,
     check_seed,
@@ -41,25 +40,20 @@ from medarbor.readers import ReadOptions, Source
 from medarbor.runs import storage
 from medarbor.runs.trained import TrainedModel
 from medarbor.tasks import find_task
-from medarbor.training.training_set import TrainingSet
 
 
 def compare(
-    data: Source,
-    task: str | None,
+    problem: Problem,
     models: Any,
     settings: Mapping[str, Any],
     plan: ComparisonOptions,
-    study: QuestionOptions,
-    cohort: CohortOptions,
-    reading: ReadOptions,
     *,
     out: Path | None = None,
     html: Path | None = None,
     attributes: Source | None = None,
 ) -> Tables:
     """Train and score the models over seeds or folds. With `out`, the runs and tables are kept there."""
-    task = task_name(task, study)
+    task, study, reading = problem.task, problem.study, problem.reading
     if html and plan.validation:
         raise MedarborError(
             f"The report scores test patients, so {option('html')} does not go with {option('validation')}."
@@ -68,15 +62,14 @@ def compare(
         raise MedarborError("A learning curve has no report.", f"Leave out {option('html')}.")
     if models is None:
         models = learning_curve.MODELS if plan.learning_curve else DEFAULT_MODEL
-    inputs = [data, *input_files(cohort, study)]
-    groups = prepare_report(html, attributes, inputs, reading, plan.overwrite)
-    find_task(task).build(task, reading, cohort, study).check(plan)  # before the data is read
+    groups = prepare_report(html, attributes, problem.inputs, reading, plan.overwrite)
+    find_task(task).build(task, reading, problem.cohort, study).check(plan)  # before the data is read
     candidates = parse_candidates(models, task, settings)
     with TemporaryDirectory() as scratch:
         folder = out or Path(scratch)
         name = learning_curve.LearningCurve.name if plan.learning_curve else task
-        _check_comparison(folder / name, inputs, reading, plan.overwrite)
-        training_set = TrainingSet.read(data, task, reading, cohort, study)
+        _check_comparison(folder / name, problem.inputs, reading, plan.overwrite)
+        training_set = problem.read()
         rounds = rounds_of(training_set, plan)
         if plan.learning_curve:
             curve = learning_curve.learning_curve(rounds, candidates, plan, folder)
@@ -99,7 +92,7 @@ def compare(
                 comparison.table(),
                 comparison.notes(),
                 runs,
-                runs[comparison.best].read(data, reading, study, "evaluate"),
+                runs[comparison.best].read(problem.data, reading, study, "evaluate"),
                 Scoring(first_visits=plan.first_visits, per_patient=plan.per_patient),
                 groups,
                 folds=bool(plan.folds),
@@ -153,51 +146,33 @@ class Search:
 
 
 def tune(
-    data: Source,
-    task: str | None,
-    model: Any,
-    settings: Mapping[str, Any],
-    search: TuningOptions,
-    study: QuestionOptions,
-    cohort: CohortOptions,
-    reading: ReadOptions,
-    *,
-    out: Path | None = None,
+    problem: Problem, model: Any, settings: Mapping[str, Any], search: TuningOptions, *, out: Path | None
 ) -> Search:
     """Search a model's settings on the validation patients. With `out`, the best run is saved there."""
-    task, name = task_name(task, study), name_of(model)
+    task, name = problem.task, name_of(model)
     configure(name, task, settings)
     storage.check_savable(name, find_model(name, task)[0])
     with TemporaryDirectory() as scratch:
         folder = out or Path(scratch, "run")
         work = Path(f"{folder}.trials")
-        check_outputs([folder, work / "runs"], [data, *input_files(cohort, study)], reading)
+        check_outputs([folder, work / "runs"], problem.inputs, problem.reading)
         with locked(folder):
             storage.check_target(folder, overwrite=search.overwrite)
-            training_set = TrainingSet.read(data, task, reading, cohort, study)
+            training_set = problem.read()
             best, trials = tuning.tune(training_set, name, settings, search, work)
             tuning.save(best, trials, folder, work, overwrite=search.overwrite)
     return Search(best, trials)
 
 
-def split(
-    data: Source,
-    task: str | None,
-    study: QuestionOptions,
-    cohort: CohortOptions,
-    reading: ReadOptions,
-    *,
-    seed: int = 0,
-    out: Path | None = None,
-    overwrite: bool = False,
-) -> pl.DataFrame:
+def split(problem: Problem, *, seed: int, out: Path | None, overwrite: bool) -> pl.DataFrame:
     """`patient_id` and `split`, as `train` deals them with the same seed and options."""
     check_seed(seed)
     if out:
         check_table_path(out)
-        check_outputs([out], [data, *input_files(study, cohort)], reading, could_be_data=False)
-    task = task_name(task, study, default="diagnosis")
-    table = split_table(TrainingSet.read(data, task, reading, cohort, study), seed)
+        check_outputs([out], problem.inputs, problem.reading, could_be_data=False)
+    if not problem.names_task:
+        problem = replace(problem, given_task="diagnosis")
+    table = split_table(problem.read(), seed)
     if out:
         if not (overwrite or is_free(out) or _holds(out, table)):
             raise MedarborError(
@@ -216,36 +191,16 @@ def _holds(path: Path, table: pl.DataFrame) -> bool:
     return False
 
 
-def questions(
-    data: Source,
-    task: str | None,
-    study: QuestionOptions,
-    cohort: CohortOptions,
-    reading: ReadOptions,
-    *,
-    seed: int = 0,
-    out: Path | None = None,
-    overwrite: bool = False,
-) -> dict[str, LongTable]:
+def questions(problem: Problem, *, seed: int, out: Path | None, overwrite: bool) -> dict[str, LongTable]:
     """A task's `questions`, the `inputs` that each may see, and their `answers`."""
     check_seed(seed)
-    task = task_name(task, study)
     files = {name: out / f"{name}.parquet" for name in TABLES} if out else {}
-    check_outputs(files.values(), [data, *input_files(study, cohort)], reading)
+    check_outputs(files.values(), problem.inputs, problem.reading)
     for file in files.values():
         check_earlier_table(file, overwrite, "question")
-    tables = QuestionTables(TrainingSet.read(data, task, reading, cohort, study), seed)
+    tables = QuestionTables(problem.read(), seed)
     return {name: LongTable(getattr(tables, name)(), files.get(name)) for name in TABLES}
 
 
-def score(
-    predictions: Source,
-    data: Source,
-    task: str | None,
-    outside: OutsideOptions,
-    study: QuestionOptions,
-    cohort: CohortOptions,
-    reading: ReadOptions,
-) -> OutsideScore:
-    task = task_name(task, study)
-    return score_predictions(predictions, TrainingSet.read(data, task, reading, cohort, study), outside)
+def score(predictions: Source, problem: Problem, outside: OutsideOptions) -> OutsideScore:
+    return score_predictions(predictions, problem.read(), outside)

@@ -34,12 +34,12 @@ if TYPE_CHECKING:
 log = logging.getLogger("medarbor")
 
 StrPath = str | os.PathLike[str]
-_LEARNING = QuestionOptions, CohortOptions, ReadOptions
+_OF_A_PROBLEM = QuestionOptions, CohortOptions, ReadOptions
 
 
-def _learning(given: Keywords) -> tuple[QuestionOptions, CohortOptions, ReadOptions]:
-    """The three groups that say what is learnt from."""
-    return given[QuestionOptions], given[CohortOptions], given[ReadOptions]
+def _problem(data: Source, task: str | None, given: Keywords) -> "api.training.Problem":
+    groups = given[QuestionOptions], given[CohortOptions], given[ReadOptions]
+    return api.training.Problem(data, given.task(task), *groups)
 
 
 @with_work_options
@@ -62,7 +62,7 @@ def inspect(
 ) -> dict[str, Any]:
     """What the data holds, and what was left out and why, as `medarbor inspect --json` gives it."""
     reading = Keywords(options, ReadOptions)[ReadOptions]
-    return api.inspect(
+    return api.reading.inspect(
         data,
         reading,
         drugs=path_or_none(drugs, "drugs"),
@@ -75,7 +75,7 @@ def inspect(
 def convert(data: Source, out: StrPath, *, overwrite: bool = False, **options: Any) -> None:
     """Write the data as one clean event table, or as a MEDS data set, as `medarbor convert` does."""
     reading = Keywords(options, ReadOptions)[ReadOptions]
-    api.convert(data, reading, out=path_of(out, "out"), overwrite=overwrite)
+    api.reading.convert(data, reading, out=path_of(out, "out"), overwrite=overwrite)
 
 
 @with_work_options
@@ -96,7 +96,7 @@ def labels(
     options |= {"outcome": outcome, "at": at, "within": within}
     given = Keywords(options, LabelOptions, QuestionOptions, ReadOptions)
     groups = given[LabelOptions], given[QuestionOptions], given[ReadOptions]
-    labelled = api.labels(data, *groups, out=path_or_none(out, "out"), overwrite=overwrite)
+    labelled = api.labelling.labels(data, *groups, out=path_or_none(out, "out"), overwrite=overwrite)
     if causes := labelled.causes():
         log.warning(f"Questions asked: {labelled.rows.height:,}. Left out: {causes}.")
     return labelled.rows
@@ -126,14 +126,12 @@ def train(
     """
     started = time.monotonic()
     options |= {"seed": seed, "overwrite": overwrite, "resume": resume, "threads": threads, "device": device}
-    given = Keywords(options, TrainingOptions, *_LEARNING)
-    trained = api.train(
-        data,
-        given.task(task),
+    given = Keywords(options, TrainingOptions, *_OF_A_PROBLEM)
+    trained = api.training.train(
+        _problem(data, task, given),
         model,
         settings_of(settings),
         given[TrainingOptions],
-        *_learning(given),
         out=path_or_none(out, "out"),
         progress=progress,
         started=started,
@@ -161,7 +159,9 @@ def pretrain(
     table = Keywords({"split": split}, QuestionOptions)[QuestionOptions].split
     folder = path_or_none(out, "out")
     return Predictor(
-        api.pretrain(data, settings_of(settings), *groups, split=table, out=folder, progress=progress)
+        api.training.pretrain(
+            data, settings_of(settings), *groups, split=table, out=folder, progress=progress
+        )
     )
 
 
@@ -177,7 +177,7 @@ def recalibrate(
 ) -> Predictor:
     """A predictor with the same weights, whose probabilities and cut-offs are fitted to these patients."""
     given = Keywords(options, QuestionOptions, ReadOptions)
-    trained = api.recalibrate(
+    trained = api.training.recalibrate(
         trained_model(predictor),
         data,
         given[QuestionOptions],
@@ -219,7 +219,7 @@ def write_report(
     options |= {"first_visits": first_visits, "per_patient": per_patient, "recall": recall}
     options |= {"interactions": interactions, "interaction_penalty": interaction_penalty}
     given = Keywords(options, Scoring, QuestionOptions, ReadOptions)
-    assessment = api.evaluate(
+    assessment = api.predicting.evaluate(
         trained_model(predictor),
         data,
         given[Scoring],
@@ -241,12 +241,14 @@ def vectors(
     given = Keywords(options, QuestionOptions, ReadOptions)
     groups = given[QuestionOptions], given[ReadOptions]
     run, file = trained_model(predictor), path_or_none(out, "out")
-    return api.vectors(run, data, *groups, out=file, overwrite=overwrite).collect()
+    return api.predicting.vectors(run, data, *groups, out=file, overwrite=overwrite).collect()
 
 
 def embeddings(predictor: Predictor, out: StrPath, *, overwrite: bool = False) -> dict[str, dict[str, Any]]:
     """Write the vectors of codes in the folder `out`, and return what `medarbor embeddings --json` prints."""
-    agreements = api.embeddings(trained_model(predictor), out=path_of(out, "out"), overwrite=overwrite)
+    agreements = api.predicting.embeddings(
+        trained_model(predictor), out=path_of(out, "out"), overwrite=overwrite
+    )
     return {kind: asdict(agreement) for kind, agreement in agreements.items()}
 
 
@@ -275,14 +277,12 @@ def compare(
     """
     options |= {"seeds": seeds, "validation": validation, "device": device}
     options |= {"first_visits": first_visits, "per_patient": per_patient}
-    given = Keywords(options, ComparisonOptions, *_LEARNING)
-    comparison = api.compare(
-        data,
-        given.task(task),
+    given = Keywords(options, ComparisonOptions, *_OF_A_PROBLEM)
+    comparison = api.experimenting.compare(
+        _problem(data, task, given),
         models,
         settings_of(settings),
         given[ComparisonOptions],
-        *_learning(given),
         out=path_or_none(out, "out"),
         html=path_or_none(html, "html"),
         attributes=attributes,
@@ -303,7 +303,7 @@ def reproduce(
 ) -> dict[str, pl.DataFrame]:
     """Measure the tables of `"gbert"` or `"hap"`: for each task, what `compare` returns."""
     given = Keywords(options, ManyRuns, CohortOptions, ReadOptions)
-    comparisons = api.reproduce(
+    comparisons = api.experimenting.reproduce(
         paper,
         os.fspath(data),
         settings_of(settings),
@@ -314,7 +314,7 @@ def reproduce(
         seeds=seeds,
         out=path_of(out, "out"),
     )
-    return {comparison.task: _summary(comparison) for comparison in comparisons}
+    return {comparison.name: _summary(comparison) for comparison in comparisons}
 
 
 def _summary(comparison: "Tables") -> pl.DataFrame:
@@ -337,11 +337,9 @@ def tune(
 
     `settings` stay fixed. With `out`, both are saved there, and a stopped search goes on when called again.
     """
-    given = Keywords(options | {"trials": trials}, TuningOptions, *_LEARNING)
-    groups = given[TuningOptions], *_learning(given)
-    search = api.tune(
-        data, given.task(task), model, settings_of(settings), *groups, out=path_or_none(out, "out")
-    )
+    given = Keywords(options | {"trials": trials}, TuningOptions, *_OF_A_PROBLEM)
+    problem, folder = _problem(data, task, given), path_or_none(out, "out")
+    search = api.experimenting.tune(problem, model, settings_of(settings), given[TuningOptions], out=folder)
     return Predictor(search.best), search.trials
 
 
@@ -356,9 +354,9 @@ def split(
     **options: Any,
 ) -> pl.DataFrame:
     """`patient_id` and `split`, as `train` deals them with the same seed and options."""
-    given = Keywords(options, *_LEARNING)
+    given = Keywords(options, *_OF_A_PROBLEM)
     seed, file = checked(int, seed, "seed"), path_or_none(out, "out")
-    return api.split(data, given.task(task), *_learning(given), seed=seed, out=file, overwrite=overwrite)
+    return api.experimenting.split(_problem(data, task, given), seed=seed, out=file, overwrite=overwrite)
 
 
 @with_work_options
@@ -372,10 +370,10 @@ def questions(
     **options: Any,
 ) -> dict[str, pl.DataFrame]:
     """A task's `questions`, the `inputs` that each may see, and their `answers`, as three frames."""
-    given = Keywords(options, *_LEARNING)
+    given = Keywords(options, *_OF_A_PROBLEM)
     seed, folder = checked(int, seed, "seed"), path_or_none(out, "out")
-    tables = api.questions(
-        data, given.task(task), *_learning(given), seed=seed, out=folder, overwrite=overwrite
+    tables = api.experimenting.questions(
+        _problem(data, task, given), seed=seed, out=folder, overwrite=overwrite
     )
     return {name: table.collect() for name, table in tables.items()}
 
@@ -383,7 +381,6 @@ def questions(
 @with_work_options
 def score(predictions: Source, data: Source, task: str | None = None, **options: Any) -> pl.DataFrame:
     """Score anyone's predictions, and return what `Predictor.evaluate` does. Their model is `predictions`."""
-    given = Keywords(options, OutsideOptions, *_LEARNING)
-    return api.score(
-        predictions, data, given.task(task), given[OutsideOptions], *_learning(given)
-    ).assessment.to_frame()
+    given = Keywords(options, OutsideOptions, *_OF_A_PROBLEM)
+    scored = api.experimenting.score(predictions, _problem(data, task, given), given[OutsideOptions])
+    return scored.assessment.to_frame()

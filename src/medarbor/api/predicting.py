@@ -3,11 +3,8 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import polars as pl
+from typing import TYPE_CHECKING
 
 from medarbor.api.guard import check_outputs
 from medarbor.api.outputs import LongTable, check_earlier_report, check_earlier_table
@@ -21,8 +18,8 @@ from medarbor.readers import ReadOptions, Source
 from medarbor.runs import storage
 from medarbor.runs.assessment import Assessment, assess
 from medarbor.runs.explain.embeddings import Agreement
-from medarbor.runs.explain.frame import to_frame
 from medarbor.runs.explain.overall import Overall, overall_in
+from medarbor.runs.explain.patient import Explanation, explain_in
 from medarbor.runs.prediction import predictions
 from medarbor.runs.trained import TrainedModel
 from medarbor.runs.vectors import patient_vectors
@@ -57,6 +54,15 @@ def prepare_report(
     check_outputs([html], [*inputs, attributes], reading)
     check_earlier_report(html, overwrite)
     return None if attributes is None else Attributes.read(attributes, reading.encoding)
+
+
+def _check_table(
+    out: Path, inputs: list[object], reading: ReadOptions, overwrite: bool, *columns: str
+) -> None:
+    """Before any work: refuse a table that could not be written. An earlier one has these columns."""
+    check_table_path(out)
+    check_outputs([out], inputs, reading, could_be_data=False)
+    check_earlier_table(out, overwrite, *columns)
 
 
 def evaluate(
@@ -95,24 +101,10 @@ def predict(
     overwrite: bool = False,
 ) -> LongTable:
     if out:
-        check_table_path(out)
-        check_outputs([out], [run, data, *input_files(wanted, study)], reading, could_be_data=False)
-        check_earlier_table(out, overwrite, "patient_id", "time", "score")
+        _check_table(
+            out, [run, data, *input_files(wanted, study)], reading, overwrite, "patient_id", "time", "score"
+        )
     return LongTable(predictions(open_run(run, device), data, reading, study, wanted), out)
-
-
-@dataclass(frozen=True)
-class Explanation:
-    run: TrainedModel
-    patient_id: str
-    predictions: list[dict[str, Any]]
-
-    def to_frame(self) -> pl.DataFrame:
-        return to_frame(self.patient_id, self.predictions)
-
-    def to_dict(self) -> dict[str, Any]:
-        about = {"patient_id": self.patient_id, "model": self.run.name, "task": self.run.task.target}
-        return about | {"predictions": self.predictions}
 
 
 def explain(
@@ -134,13 +126,10 @@ def explain(
     if out and not overall:
         raise MedarborError(f"{option('out')} is for the ranking of inputs.", f"Add {option('overall')}.")
     if out:
-        check_table_path(out)
-        check_outputs([out], [run, data, *input_files(study)], reading, could_be_data=False)
-        check_earlier_table(out, overwrite, "rank", "importance", "leak")
+        _check_table(out, [run, data, *input_files(study)], reading, overwrite, "rank", "importance", "leak")
     trained = open_run(run, device)
     if not overall:
-        shards = trained.shards(data, reading, study, "predict")
-        return Explanation(trained, *trained.explain(shards, patient, wanted))
+        return explain_in(trained, trained.shards(data, reading, study, "predict"), patient, wanted)
     found = overall_in(trained, data, reading, study, wanted.codes)
     log.info("%s", " ".join(found.notes))
     if found.leak_warning:
@@ -161,9 +150,8 @@ def vectors(
     overwrite: bool = False,
 ) -> LongTable:
     if out:
-        check_table_path(out)
-        check_outputs([out], [run, data, *input_files(study)], reading, could_be_data=False)
-        check_earlier_table(out, overwrite, "patient_id", "vector" if is_parquet(out) else "vector_0")
+        vector = "vector" if is_parquet(out) else "vector_0"
+        _check_table(out, [run, data, *input_files(study)], reading, overwrite, "patient_id", vector)
     return LongTable(patient_vectors(open_run(run, device, for_answers=False), data, reading, study), out)
 
 

@@ -68,7 +68,7 @@ class Predictor:
         options |= {"interactions": interactions, "interaction_penalty": interaction_penalty}
         given = Keywords(options, PredictOptions, QuestionOptions, ReadOptions)
         groups = given[PredictOptions], given[QuestionOptions], given[ReadOptions]
-        return api.predict(
+        return api.predicting.predict(
             self._trained, data, *groups, out=path_or_none(out, "out"), overwrite=overwrite
         ).collect()
 
@@ -90,7 +90,7 @@ class Predictor:
         options |= {"interactions": interactions, "interaction_penalty": interaction_penalty}
         given = Keywords(options, Scoring, QuestionOptions, ReadOptions)
         groups = given[Scoring], given[QuestionOptions], given[ReadOptions]
-        assessment = api.evaluate(self._trained, data, *groups)
+        assessment = api.predicting.evaluate(self._trained, data, *groups)
         assessment.log()
         return assessment.to_frame()
 
@@ -119,7 +119,7 @@ class Predictor:
         options |= {"top": top, "codes": codes, "reasons": reasons}
         given = Keywords(options, ExplainOptions, QuestionOptions, ReadOptions)
         groups = given[ExplainOptions], given[QuestionOptions], given[ReadOptions]
-        found = api.explain(
+        found = api.predicting.explain(
             self._trained,
             data,
             patient,

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,34 +19,53 @@ from medarbor.runs import creation, recalibration, storage
 from medarbor.runs.trained import TrainedModel
 from medarbor.tasks import TASKS, find_task
 from medarbor.tasks.pretraining import PRETRAINING
+from medarbor.training.conventions import TODAY, Conventions
 from medarbor.training.hardware import find_device, process_group, training_hardware
 from medarbor.training.progress import progress_bar
 from medarbor.training.sharing import sharing_shards
 from medarbor.training.training_set import TrainingSet
 
 
-def task_name(task: str | None, study: QuestionOptions, default: str | None = None) -> str:
-    """A study that has an outcome or labels needs no task named."""
-    if task is None:
-        task = "outcome" if study.outcome or study.labels is not None else default
-    if task is None:
-        raise MedarborError(
-            "There is nothing to predict.",
-            f"Give {option('task')} ({', '.join(TASKS)}), {option('outcome')} or {option('study')}.",
-            option="task",
-        )
-    return task
+@dataclass(frozen=True)
+class Problem:
+    """Some data, and the options that say what is to be learnt from it."""
+
+    data: Source
+    given_task: str | None
+    study: QuestionOptions
+    cohort: CohortOptions
+    reading: ReadOptions
+
+    @property
+    def names_task(self) -> bool:
+        """A study that has an outcome or labels needs no task named."""
+        return self.given_task is not None or bool(self.study.outcome) or self.study.labels is not None
+
+    @property
+    def task(self) -> str:
+        if not self.names_task:
+            raise MedarborError(
+                "There is nothing to predict.",
+                f"Give {option('task')} ({', '.join(TASKS)}), {option('outcome')} or {option('study')}.",
+                option="task",
+            )
+        return "outcome" if self.given_task is None else self.given_task
+
+    @property
+    def inputs(self) -> list[object]:
+        """The files that no output may replace."""
+        return [self.data, *input_files(self.study, self.cohort)]
+
+    def read(self, *, scoring: bool = True, conventions: Conventions = TODAY) -> TrainingSet:
+        options = self.reading, self.cohort, self.study
+        return TrainingSet.read(self.data, self.task, *options, scoring=scoring, conventions=conventions)
 
 
 def train(
-    data: Source,
-    task: str | None,
+    problem: Problem,
     model: Any,
     settings: Mapping[str, Any],
     training: TrainingOptions,
-    study: QuestionOptions,
-    cohort: CohortOptions,
-    reading: ReadOptions,
     *,
     out: Path | None = None,
     progress: bool = True,
@@ -56,7 +75,7 @@ def train(
 
     A time limit counts from `started`, so that it covers importing this module.
     """
-    task = task_name(task, study)
+    task, reading = problem.task, problem.reading
     name, source = None if model is None else name_of(model), None
     if training.init:
         source, name, inherited = creation.open_source(training.init, name, task)
@@ -66,15 +85,13 @@ def train(
     configure(name, task, settings)
     if out:
         storage.check_savable(name, find_model(name, task)[0])
-    check_outputs([out], [data, *input_files(training, cohort, study)], reading)
+    check_outputs([out], [*problem.inputs, training.init], reading)
     with (
         creation.claim_folder(training, out, started or time.monotonic()) as job,
         process_group(find_device(training.device)),
     ):
         with sharing_shards():
-            training_set = TrainingSet.read(
-                data, task, reading, cohort, study, scoring=False, conventions=job.conventions
-            )
+            training_set = replace(problem, reading=reading).read(scoring=False, conventions=job.conventions)
         if source and training_set.hierarchy is None:
             training_set = replace(training_set, hierarchy=source.model.schema.hierarchy)
         with progress_bar(name, shown=progress) as bar:
@@ -95,8 +112,8 @@ def pretrain(
     """A run of `arbor`'s encoder alone, which learns from the training patients' records with no label."""
     if not configure(DEFAULT_MODEL, PRETRAINING, settings).model_dump()["pretrain"]:
         raise MedarborError(f"With {setting('pretrain', 'false')}, there is nothing to do.", "Leave it out.")
-    groups = training, QuestionOptions(split=split), cohort, reading
-    return train(data, PRETRAINING, DEFAULT_MODEL, settings, *groups, out=out, progress=progress)
+    problem = Problem(data, PRETRAINING, QuestionOptions(split=split), cohort, reading)
+    return train(problem, DEFAULT_MODEL, settings, training, out=out, progress=progress)
 
 
 def recalibrate(

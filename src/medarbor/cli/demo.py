@@ -43,7 +43,7 @@ def demo(
     """
     from medarbor.api.demonstration import CAUTION, NEWCOMERS
 
-    result = api.demo(out=out, patients=patients, seed=seed, overwrite=overwrite)
+    result = api.demonstration.demo(out=out, patients=patients, seed=seed, overwrite=overwrite)
     print(f"{patients:,} made-up patients, with real codes, ages, vital signs and labs.\n{CAUTION}")
     _show_scores("Who dies in hospital, judged 24 hours into each stay?", result.assessments["outcome"])
     _show_risk(result.highest_risk, NEWCOMERS)

@@ -70,8 +70,11 @@ def compare(
     html
         Also write a report to this file.
     """
-    shared, groups = parse_settings(settings), (plan, study, cohort, reading)
-    comparison = api.compare(data, task, models, shared, *groups, out=out, html=html, attributes=attributes)
+    shared = parse_settings(settings)
+    problem = api.training.Problem(data, task, study, cohort, reading)
+    comparison = api.experimenting.compare(
+        problem, models, shared, plan, out=out, html=html, attributes=attributes
+    )
     _show_comparison(comparison, out)
     if html:
         log.info("Wrote the report to %s.", html)
@@ -107,7 +110,7 @@ def reproduce(
         The folder for the runs, and for the tables as CSV, Markdown and LaTeX.
     """
     shared = parse_settings(settings)
-    for comparison in api.reproduce(
+    for comparison in api.experimenting.reproduce(
         paper, data, shared, many, cohort, reading, task=task, seeds=seeds, out=out
     ):
         _show_comparison(comparison, out)
@@ -145,7 +148,8 @@ def tune(
     model
         One of those that `medarbor models` lists.
     """
-    search = api.tune(data, task, model, parse_settings(settings), options, study, cohort, reading, out=out)
+    problem = api.training.Problem(data, task, study, cohort, reading)
+    search = api.experimenting.tune(problem, model, parse_settings(settings), options, out=out)
     finished = search.finished()
     rows = (
         [f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in row] for row in finished.rows()
@@ -179,7 +183,8 @@ def split(
     overwrite
         Replace the file even if it holds a different split.
     """
-    table = api.split(data, task, study, cohort, reading, seed=seed, out=out, overwrite=overwrite)
+    problem = api.training.Problem(data, task, study, cohort, reading)
+    table = api.experimenting.split(problem, seed=seed, out=out, overwrite=overwrite)
     sizes = table.group_by("split").len().sort("len", descending=True)
     log.info(f"Wrote {out}: {', '.join(f'{count:,} {name}' for name, count in sizes.rows())}.")
 
@@ -203,7 +208,8 @@ def questions(
     out
         The folder to write questions.parquet, inputs.parquet and answers.parquet in.
     """
-    tables = api.questions(data, task, study, cohort, reading, seed=seed, out=out, overwrite=overwrite)
+    problem = api.training.Problem(data, task, study, cohort, reading)
+    tables = api.experimenting.questions(problem, seed=seed, out=out, overwrite=overwrite)
     for table in tables.values():
         table.write()
     log.info(f"Wrote {', '.join(f'{name}.parquet' for name in tables)} in {out}.")
@@ -229,7 +235,8 @@ def score(
         A table of patient_id, system, code, score and perhaps visit_id; for an outcome, of patient_id, time,
         score and, for several spans, within.
     """
-    result = api.score(predictions, data, task, outside, study, cohort, reading)
+    problem = api.training.Problem(data, task, study, cohort, reading)
+    result = api.experimenting.score(predictions, problem, outside)
     if json:
         show_json(result.to_dict())
     else:

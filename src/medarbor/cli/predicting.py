@@ -50,7 +50,7 @@ def evaluate(
     html
         Also write a validation report to this file.
     """
-    assessment = api.evaluate(
+    assessment = api.predicting.evaluate(
         run,
         data,
         scoring,
@@ -91,7 +91,9 @@ def predict(
     out
         The CSV or Parquet file to write, instead of CSV on standard output.
     """
-    api.predict(run, data, wanted, study, reading, device=device, out=out, overwrite=overwrite).write()
+    api.predicting.predict(
+        run, data, wanted, study, reading, device=device, out=out, overwrite=overwrite
+    ).write()
     if out:
         log.info("Wrote the predictions to %s.", out)
 
@@ -124,7 +126,7 @@ def explain(
     out
         For --overall: also write every input's row to this CSV or Parquet file.
     """
-    found = api.explain(
+    found = api.predicting.explain(
         run,
         data,
         patient,
@@ -164,7 +166,7 @@ def vectors(
     out
         The Parquet file to write, with patient_id, time and vector; or a CSV file, with a column a number.
     """
-    api.vectors(run, data, study, reading, device=device, out=out, overwrite=overwrite).write()
+    api.predicting.vectors(run, data, study, reading, device=device, out=out, overwrite=overwrite).write()
     log.info("Wrote the vectors to %s.", out)
 
 
@@ -182,7 +184,7 @@ def embeddings(
     """
     from medarbor.runs.explain.embeddings import NEIGHBOURS
 
-    agreements = api.embeddings(run, out=out, overwrite=overwrite)
+    agreements = api.predicting.embeddings(run, out=out, overwrite=overwrite)
     log.info("Wrote the vectors, their labels and their maps in %s.", out)
     if json:
         show_json({kind: asdict(agreement) for kind, agreement in agreements.items()})

@@ -34,7 +34,7 @@ def inspect(
     """
     from medarbor.cli.summary import show_summary
 
-    summary = api.inspect(data, reading, drugs=drugs, labs=labs, overwrite=overwrite)
+    summary = api.reading.inspect(data, reading, drugs=drugs, labs=labs, overwrite=overwrite)
     (show_json if json else show_summary)(summary)
 
 
@@ -48,7 +48,7 @@ def convert(
     out
         The file to write: .csv, .csv.gz or .parquet. A name with no ending is written as a folder in MEDS.
     """
-    events = api.convert(data, reading, out=out, overwrite=overwrite)
+    events = api.reading.convert(data, reading, out=out, overwrite=overwrite)
     print(f"Wrote {events.height:,} events of {events.patients:,} patients to {out}")
 
 
@@ -71,7 +71,7 @@ def labels(
         The file to write: .csv or .csv.gz with patient_id, time, label, duration and event, or .parquet as
         MEDS's labels.
     """
-    labelled = api.labels(data, labelling, study, reading, out=out, overwrite=overwrite)
+    labelled = api.labelling.labels(data, labelling, study, reading, out=out, overwrite=overwrite)
     if json:
         counts = {"labels": labelled.rows.height, "patients": labelled.patients}
         counts |= {

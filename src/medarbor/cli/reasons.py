@@ -7,8 +7,8 @@ from medarbor.cli.printing import show_table
 from medarbor.errors import printable
 
 if TYPE_CHECKING:
-    from medarbor.api.predicting import Explanation
     from medarbor.runs.explain.overall import Effect, Overall
+    from medarbor.runs.explain.patient import Explanation
 
 
 _NOTE = (

@@ -58,17 +58,9 @@ def train(
     """
     started = time.monotonic()
     try:
-        trained = api.train(
-            data,
-            task,
-            model,
-            parse_settings(settings),
-            training,
-            study,
-            cohort,
-            reading,
-            out=out,
-            started=started,
+        problem = api.training.Problem(data, task, study, cohort, reading)
+        trained = api.training.train(
+            problem, model, parse_settings(settings), training, out=out, started=started
         )
     except KeyboardInterrupt:
         log.info("Run the same command with --resume to go on from the last finished epoch.")
@@ -99,7 +91,9 @@ def pretrain(
     split
         A table of patient_id and split. Only its training patients are learnt from.
     """
-    trained = api.pretrain(data, parse_settings(settings), training, cohort, reading, split=split, out=out)
+    trained = api.training.pretrain(
+        data, parse_settings(settings), training, cohort, reading, split=split, out=out
+    )
     if os.environ.get("RANK", "0") == "0":
         origin = trained.manifest.provenance
         train, *others = (part.patients for part in origin.splits.values())
@@ -130,7 +124,7 @@ def recalibrate(
     seed
         Decides the split, where the data has none.
     """
-    trained = api.recalibrate(run, data, study, reading, seed=seed, out=out, overwrite=overwrite)
+    trained = api.training.recalibrate(run, data, study, reading, seed=seed, out=out, overwrite=overwrite)
     _show_run(trained, out, data, study, reading)
 
 
@@ -145,9 +139,9 @@ def models(name: str | None = None, /, *, task: str | None = None) -> None:
         The task to list the models, or show the defaults, for.
     """
     if name is None:
-        show_table(["model", "tasks", ""], api.models(task).rows())
+        show_table(["model", "tasks", ""], api.training.models(task).rows())
     else:
-        task, settings = api.model_settings(name, task)
+        task, settings = api.training.model_settings(name, task)
         show_table(["setting", f"default for {task}", ""], settings.rows())
 
 

@@ -69,11 +69,8 @@ class Tables:
     """What a comparison shows and writes."""
 
     title: str
-
-    @property
-    def name(self) -> str:
-        """Of its files."""
-        raise NotImplementedError
+    name: str
+    """Of its files."""
 
     @cached_property
     def runs(self) -> pl.DataFrame:
@@ -107,7 +104,8 @@ class Tables:
 
 @dataclass(frozen=True)
 class Comparison(Tables):
-    task: str
+    name: str
+    """The task's."""
     title: str
     scored: Sequence[ScoredRun]
     published: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
@@ -116,12 +114,8 @@ class Comparison(Tables):
     folds: bool = False
 
     @property
-    def name(self) -> str:
-        return self.task
-
-    @property
     def target_type(self) -> Target:
-        return find_task(self.task).target_type
+        return find_task(self.name).target_type
 
     @cached_property
     def runs(self) -> pl.DataFrame:
@@ -248,7 +242,7 @@ def written_files(stem: Path) -> list[Path]:
 
 
 def _decimal(value: float | None, prefix: str = "") -> str:
-    return "" if value is None else prefix + f"{value:.4f}".replace("0.", ".", 1)
+    return "" if value is None else prefix + re.sub(r"\b0\.", ".", f"{value:.4f}")
 
 
 def _plain(text: str) -> str:

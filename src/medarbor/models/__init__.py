@@ -92,9 +92,10 @@ def find_model(name: str, target: str) -> tuple[type[Model], type[Config]]:
     return BY_TARGET_TYPE.get((name, target_type), found)
 
 
-def build_baseline(name: str, schema: Schema) -> Model:
-    model, config = find_model(name, schema.task.target)
-    return model(config(), schema).eval()
+def build_baselines(schema: Schema, but: str = "") -> dict[str, Model]:
+    """By name, the models that stand beside every result of the task."""
+    found = {name: find_model(name, schema.task.target) for name in schema.task.target_type.baselines}
+    return {name: model(config(), schema).eval() for name, (model, config) in found.items() if name != but}
 
 
 def configure(name: str, target: str, settings: Mapping[str, Any]) -> Config:

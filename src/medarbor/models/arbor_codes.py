@@ -82,7 +82,7 @@ class Arbor(Network):
     def parameter_groups(self) -> list[dict[str, Any]]:
         """The decay is a Gaussian prior. The few weights that all labels share are held less tightly."""
         # The loss is a mean over the members, so the prior is too.
-        decay = self.config.weight_decay / self.schema.visits / self.config.members
+        decay = self.config.weight_decay / self.schema.answer_count / self.config.members
         shared = ("relevance.", "copier.first.", "copier.last.", "rest.")
         # A checkpoint numbers the parameters in this order.
         order = sorted(self.named_parameters(), key=lambda pair: (pair[0] != "head.bias", "rest." in pair[0]))

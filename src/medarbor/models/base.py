@@ -259,7 +259,7 @@ class Model(nn.Module):
     def base_rates(self) -> Tensor:
         """The log-odds of each label in a training visit."""
         counts = self.schema.labels.counts
-        return self.tensor(np.log((counts + 0.5) / (self.schema.visits - counts + 0.5)))
+        return self.tensor(np.log((counts + 0.5) / (self.schema.answer_count - counts + 0.5)))
 
     @property
     def chunk_steps(self) -> int:

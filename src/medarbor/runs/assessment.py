@@ -135,7 +135,7 @@ class Assessment:
         }
 
 
-class Scored(NamedTuple):
+class PatientsToScore(NamedTuple):
     cohort: Cohort
     """In canonical codes."""
     whom: str
@@ -144,7 +144,9 @@ class Scored(NamedTuple):
     """How many of those left out would be scored, had the run not learnt from them."""
 
 
-def patients_to_score(trained: TrainedModel, data: NewData, *, include_trained: bool = False) -> Scored:
+def patients_to_score(
+    trained: TrainedModel, data: NewData, *, include_trained: bool = False
+) -> PatientsToScore:
     """The data's test patients if it marks any, else the run's own, else everyone; and of those, by default,
     only the ones whom the run never learnt from."""
     origin, overlap = trained.manifest.provenance, data.overlap
@@ -177,7 +179,7 @@ def patients_to_score(trained: TrainedModel, data: NewData, *, include_trained: 
         log.warning(f"{learnt:,} patients are not scored, since the run learnt from them.")
     if origin.min_visits > 1:
         whom += f" with at least {origin.min_visits} visits"
-    return Scored(cohort.recode(data.schema.task.canonical), whom, left_out, learnt)
+    return PatientsToScore(cohort.recode(data.schema.task.canonical), whom, left_out, learnt)
 
 
 def questions_to_score(

@@ -188,7 +188,7 @@ def record_origin(
         model=str(name),
         settings=model.config.model_dump(mode="json"),
         task=schema.task.model_dump(mode="json"),
-        labelled_visits=schema.visits,
+        labelled_visits=schema.answer_count,
         incidences=incidences(schema, fitted.train),
         interactions=sorted(schema.interactions),
         calibrators=fitted.calibrators,

@@ -20,7 +20,7 @@ from medarbor.runs.explain.embeddings import top_categories
 from medarbor.runs.explain.naming import names_of
 from medarbor.runs.label_rates import Rate
 from medarbor.runs.manifest import Manifest
-from medarbor.runs.tally import Tally, inputs_by_kind
+from medarbor.runs.tally import RecordTally, inputs_by_kind
 from medarbor.tasks.encoding import numbers_of
 from medarbor.tasks.schema import Schema
 from medarbor.terminology import labs
@@ -88,7 +88,7 @@ class Differences:
 
     schema: Schema
     manifest: Manifest | None
-    tally: Tally
+    tally: RecordTally
     rates: Sequence[Rate] = ()
     """Where the patients have answers."""
 

@@ -30,7 +30,7 @@ def label_rates(schema: Schema, manifest: Manifest, examples: Examples, asked: A
     # The labels' own counts include first visits. They also serve for runs that kept no other rates.
     with_first_visits = schema.task.history_lag and asked == "all"
     has_rates = manifest.incidences and not with_first_visits
-    then = np.array(manifest.incidences) if has_rates else labels.counts / schema.visits
+    then = np.array(manifest.incidences) if has_rates else labels.counts / schema.answer_count
     now = _rates(schema, answers)
     patients = patients_in(answers.values, examples.owners[answers.rows], labels.size)
     names = labels.names if schema.task.label_kind else ["the outcome"]

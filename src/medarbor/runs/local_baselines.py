@@ -6,7 +6,7 @@ import numpy as np
 
 from medarbor.errors import MedarborError
 from medarbor.features.cohort import Cohort
-from medarbor.models import build_baseline
+from medarbor.models import build_baselines
 from medarbor.models.base import Model
 from medarbor.targets.metrics.calibrator import Calibrator
 from medarbor.tasks.schema import Schema
@@ -35,15 +35,10 @@ def local_baselines(
         if not answers or not len(examples := schema.examples(cohort, "all")):
             continue
         counts = np.array([by_label[node] for node in schema.labels.index], np.int64)
-        local = replace(schema, labels=replace(schema.labels, counts=counts), visits=answers)
-        baselines = {
-            f"local {name}": build_baseline(name, local) for name in schema.task.target_type.baselines
-        }
-        for baseline in baselines.values():
+        local = replace(schema, labels=replace(schema.labels, counts=counts), answer_count=answers)
+        fitted = {}
+        for name, baseline in build_baselines(local).items():
             baseline.prepare(examples, examples)
-        fitted = {
-            name: (baseline, fit_calibrator(baseline, examples, examples))
-            for name, baseline in baselines.items()
-        }
+            fitted[f"local {name}"] = baseline, fit_calibrator(baseline, examples, examples)
         return fitted, f"The local baselines were counted on {whom}."
     return {}, ""

@@ -13,7 +13,7 @@ from medarbor.models.base import Model
 from medarbor.options import Scoring
 from medarbor.runs.manifest import Reliance
 from medarbor.runs.new_data import one_thread_a_job
-from medarbor.runs.tally import Tally
+from medarbor.runs.tally import RecordTally
 from medarbor.targets.base import ModelOutput, Observer, Result
 from medarbor.targets.metrics.calibrator import Calibrator
 from medarbor.tasks.base import Asked
@@ -49,7 +49,7 @@ def pieces(cohort: Cohort, examples: Examples, steps: int) -> Iterator[Piece]:
 class Measures(NamedTuple):
     results: dict[str, Result]
     observed: dict[str, Observer]
-    tally: Tally
+    tally: RecordTally
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Measuring:
     def over(self, cohort: Cohort, examples: Examples) -> Measures:
         """The cohort is in canonical codes. Its `examples` need not have their inputs."""
         chunks: dict[str, list[Any]] = {name: [] for name in self.models}
-        observed, tally = {name: self.new_observer() for name in self.models}, Tally()
+        observed, tally = {name: self.new_observer() for name in self.models}, RecordTally()
         for its_chunks, seen, its_tally in side_by_side(self._piece, pieces(cohort, examples, STEPS_A_PIECE)):
             tally.add(its_tally)
             for name in self.models:
@@ -79,7 +79,7 @@ class Measuring:
         }
         return Measures(results, observed, tally)
 
-    def _piece(self, piece: Piece) -> tuple[dict[str, list[Any]], dict[str, Observer], Tally]:
+    def _piece(self, piece: Piece) -> tuple[dict[str, list[Any]], dict[str, Observer], RecordTally]:
         schema, target_type = self.schema, self.schema.task.target_type
         examples = replace(
             schema.examples(piece.cohort, self.asked), patients=piece.places, answers=piece.answers
@@ -89,4 +89,4 @@ class Measuring:
         for name, (model, calibrator) in self.models.items():
             outputs = (ModelOutput(schema, calibrator, *each) for each in model.score_chunks(examples))
             chunks[name] = [target_type.measure_chunk(each, self.scoring, observed[name]) for each in outputs]
-        return chunks, observed, Tally.of(schema, piece.cohort, self.relies_on)
+        return chunks, observed, RecordTally.of(schema, piece.cohort, self.relies_on)

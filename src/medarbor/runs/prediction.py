@@ -15,7 +15,7 @@ from medarbor.runs.assessment import patients_to_score, questions_to_score
 from medarbor.runs.differences import Differences
 from medarbor.runs.measuring import STEPS_A_PIECE, pieces, without_inputs
 from medarbor.runs.new_data import NewData, Shards, one_thread_a_job
-from medarbor.runs.tally import Tally
+from medarbor.runs.tally import RecordTally
 from medarbor.runs.trained import TrainedModel
 from medarbor.study.attrition import Counts, Step
 from medarbor.targets.base import Columns
@@ -72,7 +72,7 @@ def answers(
     trained: TrainedModel, shards: Shards, answer: Answer
 ) -> Generator[pl.DataFrame, None, Sequence[Step]]:
     """Each shard's rows. After the last come the warnings and any refusal, and it returns the attrition."""
-    tally, counts, is_empty = Tally(), [], True
+    tally, counts, is_empty = RecordTally(), [], True
     of_shard = partial(_answer_shard, trained, shards.builder, shards.as_read, answer)
     with one_thread_a_job():
         for frame, its_tally, its_counts in shards.events.map(of_shard):
@@ -97,7 +97,7 @@ def _answer_shard(
     as_read: Callable[[Cohort], Cohort],
     answer: Answer,
     shard: pl.DataFrame,
-) -> tuple[pl.DataFrame | None, Tally, Counts]:
+) -> tuple[pl.DataFrame | None, RecordTally, Counts]:
     recorded, counts = builder.build(shard)
     cohort = as_read(recorded).recode(trained.task.canonical)
     return answer(cohort), trained.tally(cohort), counts

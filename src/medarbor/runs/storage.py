@@ -25,7 +25,7 @@ from medarbor.features import molecules
 from medarbor.features.vocabulary import NO_CODES, Vocabulary
 from medarbor.io.outputs import replacing_folder
 from medarbor.io.write import spreadsheet_text
-from medarbor.models import MODELS, build_baseline
+from medarbor.models import MODELS, build_baselines
 from medarbor.models.base import Model
 from medarbor.models.own.names import find_own
 from medarbor.options import Device
@@ -235,25 +235,21 @@ def _read(folder: Path, device: torch.device, own: str | None) -> TrainedModel:
         task=task,
         inputs={kind: Vocabulary.from_frame(roles[kind,]) for kind in KINDS if (kind,) in roles},
         labels=Vocabulary.from_frame(roles["label",]),
-        visits=manifest.labelled_visits,
+        answer_count=manifest.labelled_visits,
         hierarchy=Ontology.from_frame(_table(files[_HIERARCHY])) if _HIERARCHY in files else None,
         fall_back=config.falls_back(),
         interactions=frozenset(manifest.interactions),
         variables=Vocabulary.from_frame(roles["variable",]) if ("variable",) in roles else NO_CODES,
         molecules=molecules.from_frame(_table(files[_MOLECULES])) if _MOLECULES in files else (),
     )
-    if schema.visits < schema.labels.counts.max(initial=0):
+    if schema.answer_count < schema.labels.counts.max(initial=0):
         raise ValueError(f"{MANIFEST} counts fewer visits than {_VOCABULARY}")
     with torch.random.fork_rng([]), _Allowance(len(files[_WEIGHTS]) + (2**20 if wanted in MODELS else 2**28)):
         model = model_class(config, schema)
     conventions.adapt(model)
     model.load_state_dict(conventions.upgrade_weights(manifest.model, load(files[_WEIGHTS])))
     with torch.random.fork_rng([]):
-        baselines = {
-            name: build_baseline(name, schema)
-            for name in task.target_type.baselines
-            if name != manifest.model
-        }
+        baselines = build_baselines(schema, but=manifest.model)
     if _BASELINES in files:
         nn.ModuleDict(baselines).load_state_dict(load(files[_BASELINES]))
     models = {manifest.model: model, **baselines}

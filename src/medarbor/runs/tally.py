@@ -16,7 +16,7 @@ from medarbor.tasks.schema import Schema
 
 
 @dataclass
-class Tally:
+class RecordTally:
     patients: int = 0
     asked: int = 0
     """The patients with a question."""
@@ -32,11 +32,11 @@ class Tally:
     """The patients with each input on which the model relies heavily."""
 
     @staticmethod
-    def of(schema: Schema, cohort: Cohort, relies_on: list[Reliance]) -> "Tally":
+    def of(schema: Schema, cohort: Cohort, relies_on: list[Reliance]) -> "RecordTally":
         """The cohort is in canonical codes."""
         record, inputs = cohort.record, inputs_by_kind(schema)
         is_ranked = (record["kind"] == KINDS.index("diagnosis")) & (record["position"] != UNRANKED)
-        tally = Tally(
+        tally = RecordTally(
             patients=len(cohort),
             asked=int(np.count_nonzero(cohort.questions.lengths)),
             returning=int((cohort.lengths > 1).sum()),
@@ -60,7 +60,7 @@ class Tally:
             tally.having_unseen = by_node(record.patient_counts(is_unseen[record["node"]]))
         return tally
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "RecordTally") -> None:
         self.patients += other.patients
         self.asked += other.asked
         self.returning += other.returning

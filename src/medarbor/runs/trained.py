@@ -17,16 +17,14 @@ from medarbor.features.free_text import is_free_text
 from medarbor.features.record import UNIT
 from medarbor.models.base import Model
 from medarbor.models.ops import like
-from medarbor.options import ExplainOptions, PredictOptions, QuestionOptions
+from medarbor.options import PredictOptions, QuestionOptions
 from medarbor.readers import Events, ReadOptions, Source, read_events
 from medarbor.readers.side_tables.splits import marked_by
-from medarbor.runs.differences import Differences
-from medarbor.runs.explain.reasons import Json, explain_patient
 from medarbor.runs.formats import conventions_of
 from medarbor.runs.manifest import Adjustment, Manifest
 from medarbor.runs.new_data import NewData, Shards, steps_between
 from medarbor.runs.own_patients import OwnPatients
-from medarbor.runs.tally import Tally
+from medarbor.runs.tally import RecordTally
 from medarbor.study.definition import Study
 from medarbor.study.spans import Span
 from medarbor.targets.base import Columns, ModelOutput
@@ -202,25 +200,5 @@ class TrainedModel:
             output = ModelOutput(schema, self.calibrator, chunk, scores)
             yield self.task.target_type.columns(output, cohort, wanted)
 
-    def explain(
-        self, shards: Shards, patient: str | int | None, wanted: ExplainOptions
-    ) -> tuple[str, list[Json]]:
-        cohort = shards.joined().cohort if patient is None else shards.patient(str(patient).strip())
-        if not cohort:
-            raise MedarborError(
-                f"There is no patient {str(patient)!r} with a usable code in {shards.events.name}. Give the "
-                "patient as the patient_id column of `medarbor predict` writes it."
-            )
-        if len(cohort) > 1:
-            raise MedarborError(
-                f"There are {len(cohort):,} patients in {shards.events.name}. Name one with "
-                f"{option('patient')} ID."
-            )
-        cohort = cohort.recode(self.task.canonical)
-        Differences(shards.schema, self.manifest, self.tally(cohort)).warn()
-        return cohort.patient_ids[0], explain_patient(
-            self.model, self.calibrator, shards.schema, cohort, wanted
-        )
-
-    def tally(self, cohort: Cohort) -> Tally:
-        return Tally.of(self.model.schema, cohort, self.manifest.relies_on)
+    def tally(self, cohort: Cohort) -> RecordTally:
+        return RecordTally.of(self.model.schema, cohort, self.manifest.relies_on)

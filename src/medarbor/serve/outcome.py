@@ -48,6 +48,6 @@ class Outcome:
     def _base_rate(self, days: float | None) -> float:
         """The cumulative incidence in training. Earlier releases left out the censored, so a share served."""
         schema = self._trained.model.schema
-        [by_longest_span] = self._trained.manifest.incidences or schema.labels.counts / schema.visits
+        [by_longest_span] = self._trained.manifest.incidences or schema.labels.counts / schema.answer_count
         by_then, in_all = (self._base.risks(self._base_scores, each)[0, 0] for each in (days, None))
         return float(by_longest_span * by_then / in_all)

@@ -23,7 +23,7 @@ class Schema:
     task: Task
     inputs: dict[Kind, Vocabulary]
     labels: Vocabulary
-    visits: int
+    answer_count: int
     """The number of training answers, which the labels' counts are out of."""
     hierarchy: Ontology | None = None
     """The user's and the source's own hierarchies, whole, so that unseen codes can be placed."""

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from medarbor.events.schema import KINDS
 from medarbor.features.cohort import Cohort
 from medarbor.features.examples import Examples
 from medarbor.features.free_text import MIN_PATIENTS, rare_text, without_text
-from medarbor.models import build_baseline, configure, find_model
+from medarbor.models import build_baselines, configure, find_model
 from medarbor.models.arbor_encoder import EncoderConfig
 from medarbor.models.base import Config, Model, Network, NetworkConfig
 from medarbor.options import TrainingOptions
@@ -62,6 +62,12 @@ class Fitted:
     """The share of a source's weights that training started from."""
 
 
+class _Attempt(NamedTuple):
+    model: Model
+    epochs: list[Epoch]
+    data: TrainingData
+
+
 def fit_model(
     training_set: TrainingSet,
     name: str,
@@ -92,9 +98,7 @@ def fit_model(
         """The moment at which that share of the time that is left will have passed."""
         return monotonic() + (end - monotonic()) * share
 
-    def trained(
-        schema: Schema, data: TrainingData, path: Path | None, share: float, end: float
-    ) -> tuple[Model, list[Epoch]]:
+    def trained(schema: Schema, data: TrainingData, path: Path | None, share: float, end: float) -> _Attempt:
         """From that `share` of the source, and by the moment `end`."""
         seed_torch(seed, device)
         own = config
@@ -107,7 +111,7 @@ def fit_model(
             progress("fitting", 0)
             model.deadline = after(_BEFORE_CALIBRATING)
             model.prepare(data.train, data.validation)
-            return model.eval(), []
+            return _Attempt(model.eval(), [], data)
         identity = _identity(training_set, name, seed, schema, data)
         stored = config.model_dump(mode="json")
         checkpoint = Checkpoint(path, identity, stored, name, conventions) if path else None
@@ -129,33 +133,33 @@ def fit_model(
         model.deadline = after(_BEFORE_CALIBRATING, end)
         seed_torch(seed, device)
         model.finish(data.train, data.validation)
-        return model, epochs
+        return _Attempt(model, epochs, data)
 
-    kept = 0.0
-    if source is None:
-        model, epochs = trained(schema, data, checkpoint_path, 0, after(1))
-    else:
-        joint, shares = _encode(training_set, parts, config, source)[:2], shares_to_try(config, source, task)
-        tried, scored = {}, {}
-        for number, (share, path) in enumerate(zip(shares, checkpoint_paths(checkpoint_path), strict=False)):
-            its_schema, its_data = joint if share else (schema, data)
-            tried[share] = trained(its_schema, its_data, path, share, after(1 / (len(shares) - number)))
-            scored[share] = held_out(
-                tried[share][0], its_data.train, its_schema.examples(parts.validation, "all")
-            )
-        kept = best_share(scored, task.target_type) if len(shares) > 1 else shares[0]
-        (model, epochs), (schema, data) = tried[kept], joint if kept else (schema, data)
+    def all_of_validation(attempt: _Attempt) -> Examples:
+        """Between epochs, first visits are not scored."""
+        if task.history_lag:
+            return attempt.model.schema.examples(parts.validation, "all")
+        return attempt.data.validation
+
+    local = schema, data
+    joint = _encode(training_set, parts, config, source)[:2] if source else local
+    shares, tried = shares_to_try(config, source, task) if source else (0.0,), {}
+    for number, (share, path) in enumerate(zip(shares, checkpoint_paths(checkpoint_path), strict=False)):
+        tried[share] = trained(*joint if share else local, path, share, after(1 / (len(shares) - number)))
+    kept = shares[0]
+    if len(shares) > 1:
+        scored = {
+            share: held_out(it.model, it.data.train, all_of_validation(it)) for share, it in tried.items()
+        }
+        kept = best_share(scored, task.target_type)
+    model, epochs, data = tried[kept]
     if not task.has_answers:
         return Fitted({name: model.eval()}, {}, epochs, parts, data.train, extras, kept)
     progress("calibrating", 1)
-    baselines = {
-        baseline: build_baseline(baseline, schema)
-        for baseline in task.target_type.baselines
-        if baseline != name
-    }
+    baselines = build_baselines(model.schema, but=name)
     for baseline in baselines.values():
         baseline.prepare(data.train, data.validation)
-    validation = schema.examples(parts.validation, "all")
+    validation = all_of_validation(tried[kept])
     if len(validation) < MIN_VALIDATION_PATIENTS and model.cross_validated is None:
         log.warning("Only %d validation patients: scores are barely calibrated.", len(validation))
     models = {name: model.eval(), **baselines}
@@ -201,7 +205,7 @@ def _encode(
         interactions=training_set.interactions,
         withheld=withheld,
     )
-    if task.has_answers and not schema.visits:
+    if task.has_answers and not schema.answer_count:
         raise MedarborError(
             f"The training patients of {data_name} have no {task.label_kind or task.target} codes. "
             "Run `medarbor inspect` to see which tasks the data can support."

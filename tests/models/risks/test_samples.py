@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import medarbor
 from medarbor.models.encoders import series
-from medarbor.models.heads.trees import Splits
+from medarbor.models.heads.trees import TreeSplits
 from tests.models.risks.wards import log_odds, train_small, ward
 
 
@@ -76,4 +76,6 @@ def test_trees_score_as_lightgbm_does(leaves, leaf_size):
     settings = {"num_leaves": leaves, "min_data_in_leaf": leaf_size, "zero_as_missing": True}
     settings |= {"verbosity": -1, "num_threads": 1, "feature_pre_filter": False}
     booster = lightgbm.train(settings, lightgbm.Dataset(table, table.sum(1) + rng.normal(size=1000)), 12)
-    assert_allclose(Splits.read(booster.model_to_string()).scores(table), booster.predict(table), atol=1e-9)
+    assert_allclose(
+        TreeSplits.read(booster.model_to_string()).scores(table), booster.predict(table), atol=1e-9
+    )

@@ -11,7 +11,7 @@ from medarbor.features.record import DAY, OBSERVATION, Record
 from medarbor.features.vocabulary import Vocabulary
 from medarbor.models.encoders.fitted import Ranges
 from medarbor.models.encoders.series import Rows, Series
-from medarbor.models.encoders.summaries import KINDS, Summaries
+from medarbor.models.encoders.summaries import FEATURE_KINDS, Summaries
 from medarbor.models.encoders.timeline import Measured, TimelineEncoder, ancestor_sums
 from medarbor.terminology import Ontology
 
@@ -51,7 +51,7 @@ def summarised(rows, age=NAN):
     """Every feature by name, with windows of 1 and 30 days and usual values from 0 to 10."""
     summaries, size = Summaries(VARIABLES, 1000), len(VARIABLES)
     summaries.ranges.fit(np.array([2, 2, 3, 3]), np.array([0.0, 10, 0, 10]), size)
-    summaries.fitted.update(windows=[[1, 30, np.inf]] * 2, features=np.arange(len(KINDS) * size))
+    summaries.fitted.update(windows=[[1, 30, np.inf]] * 2, features=np.arange(len(FEATURE_KINDS) * size))
     row = summaries(timeline(rows, age=age))
     return {summaries.name(i): value for i, value in zip(row.indices, row.data.tolist(), strict=True)}
 
@@ -151,7 +151,9 @@ def test_questions_that_share_their_rows_get_the_statistics_of_those_that_each_k
     monkeypatch.setattr("medarbor.models.encoders.series._MOST_COPIES", most_copies)
     summaries, line = Summaries(VARIABLES, 1000), stays.timeline
     summaries.ranges.fit(np.array([2, 2]), np.array([0.0, 2000]), len(VARIABLES))
-    summaries.fitted.update(windows=[[1, 4, np.inf]] * 2, features=np.arange(len(KINDS) * len(VARIABLES)))
+    summaries.fitted.update(
+        windows=[[1, 4, np.inf]] * 2, features=np.arange(len(FEATURE_KINDS) * len(VARIABLES))
+    )
     for question, row in enumerate(summaries(stays)):
         found = dict(zip(map(summaries.name, row.indices), row.data.tolist(), strict=True))
         for span, window in ((1, " in 1 d"), (4, " in 4 d"), (np.inf, "")):

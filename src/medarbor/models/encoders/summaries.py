@@ -18,7 +18,7 @@ _SHARES = (0.15, 0.5)
 """The two windows hold about these shares of the training questions' rows."""
 _WINDOWS = ("short", "long", "ever")
 _STATISTICS = ("mean", "least", "greatest", "sum", "spread", "trend")
-KINDS = (
+FEATURE_KINDS = (
     *(("count", span) for span in _WINDOWS),
     ("principal", "short"),
     ("days since", "ever"),
@@ -59,7 +59,7 @@ class Summaries(nn.Module):
         self.ranges.fit(sample.variables[measured], sample.values[measured], size)
         kinds_of_row = np.ones_like(measured), measured
         windows = [[*(window(sample, rows, share) for share in _SHARES), np.inf] for rows in kinds_of_row]
-        self.fitted.update(windows=np.array(windows), features=np.arange(len(KINDS) * size))
+        self.fitted.update(windows=np.array(windows), features=np.arange(len(FEATURE_KINDS) * size))
         table = self(questions)
         support = np.bincount(table.indices, minlength=len(self))
         features = commonest_columns(table, support >= np.clip(len(questions) // 500, 2, 30), self.most)
@@ -78,15 +78,15 @@ class Summaries(nn.Module):
 
     @property
     def are_age_or_sex(self) -> Flags:
-        kinds = [KINDS.index((name, "ever")) for name in ("age", "female")]
+        kinds = [FEATURE_KINDS.index((name, "ever")) for name in ("age", "female")]
         return np.isin(self.fitted["features"] // len(self.variables), kinds)
 
     def definition(self, feature: int) -> tuple[str, int | None, float]:
         """Its statistic, its node unless it is of the question itself, and the days that it looks back."""
         kind, node = divmod(int(self.fitted["features"][feature]), len(self.variables))
-        name, span = KINDS[kind]
+        name, span = FEATURE_KINDS[kind]
         days = float(self.fitted["windows"][int(kind >= _COUNTS), _WINDOWS.index(span)])
-        return name, node if kind < len(KINDS) - _OF_QUESTION else None, days
+        return name, node if kind < len(FEATURE_KINDS) - _OF_QUESTION else None, days
 
     def name(self, feature: int) -> str:
         """Such as "mean of LAB:HR in 12 h"."""
@@ -111,7 +111,7 @@ class Summaries(nn.Module):
     def _in_columns(self, batch: Batch) -> Iterator[Cells]:
         """With each cell's column in place of its node, or -1 if it is no feature."""
         size, features = len(self.variables), self.fitted["features"]
-        edges = np.searchsorted(features, np.arange(len(KINDS) + 1) * size)
+        edges = np.searchsorted(features, np.arange(len(FEATURE_KINDS) + 1) * size)
         for kind, (questions, nodes, values) in enumerate(self._cells(batch)):
             places, values = np.full(size, -1), values.astype(np.float32)
             places[features[edges[kind] : edges[kind + 1]] - kind * size] = np.arange(*edges[kind : kind + 2])
@@ -123,7 +123,7 @@ class Summaries(nn.Module):
         return ancestry(self.variables)
 
     def _cells(self, batch: Batch) -> Iterator[Cells]:
-        """One for each of `KINDS`."""
+        """One for each of `FEATURE_KINDS`."""
         rows = Rows.of(batch)
         yield from self._counts(Series(batch, rows))
         measured = np.isfinite(rows.values) & self.ranges.varies[rows.variables]

@@ -59,7 +59,7 @@ class LabelHead(nn.Module):
         """`width` is that of the encoder's sums."""
         super().__init__()
         members, labels = config.members, schema.labels
-        self.config, self.usual_size = config, labels.counts.sum() / schema.visits
+        self.config, self.usual_size = config, labels.counts.sum() / schema.answer_count
         self.query = Linears(members, config.hidden, config.embedding)
         self.shortcut = Linears(members, width, config.embedding, bias=False)
         self.labels = config.table(labels, config.embedding, 0.01)
@@ -67,7 +67,7 @@ class LabelHead(nn.Module):
         self.copier: CopyTerms | None = None
         if config.copying:
             traits = config.table(labels, config.copy_hidden, 0.01, config.largest_copied_group)
-            self.copier = CopyTerms(traits, schema.visits, members, config.hidden, config.copy_hidden)
+            self.copier = CopyTerms(traits, schema.answer_count, members, config.hidden, config.copy_hidden)
         has_side_task = config.self_prediction and not schema.task.history_lag
         self.side = Linears(members, config.hidden, config.embedding) if has_side_task else None
 

@@ -59,11 +59,11 @@ class Trees(FittedArrays):
             text=np.zeros(0, np.uint8), base=np.zeros(1), seed=torch.randint(2**30, (1,)).numpy()
         )
         self.config = config
-        self.splits: Splits | None = None
+        self.splits: TreeSplits | None = None
 
     def update(self, **arrays: NDArray[Any]) -> None:
         super().update(**arrays)
-        self.splits = Splits.read(self["text"].tobytes().decode()) if len(self["text"]) else None
+        self.splits = TreeSplits.read(self["text"].tobytes().decode()) if len(self["text"]) else None
 
     def fit(self, train: SummaryTable, validation: SummaryTable, deadline: float) -> Floats:
         """Returns what the trees gain from each feature."""
@@ -170,7 +170,7 @@ def _dataset(
     )
 
 
-class Splits(NamedTuple):
+class TreeSplits(NamedTuple):
     """The trees as the splits that grew them, which score many questions at once.
 
     Every question starts in leaf 0. A tree's split `i` moves those of one leaf that pass a test to the new
@@ -188,7 +188,7 @@ class Splits(NamedTuple):
     """Trees by leaves."""
 
     @staticmethod
-    def read(text: str) -> "Splits":
+    def read(text: str) -> "TreeSplits":
         blocks = text.partition("\nend of trees")[0].split("\nTree=")[1:]
         trees = [dict(line.split("=") for line in block.splitlines()[1:] if line) for block in blocks]
         most = max(int(tree["num_leaves"]) for tree in trees)
@@ -210,7 +210,7 @@ class Splits(NamedTuple):
         rounded = np.where(rounded > thresholds, np.nextafter(rounded, -np.inf), rounded)
         every = np.stack([features.clip(0), rounded, passes], 2).reshape(-1, 3)
         distinct, tests = np.unique(every, axis=0, return_inverse=True)
-        return Splits(
+        return TreeSplits(
             features=distinct[:, 0].astype(np.int64),
             thresholds=distinct[:, 1].astype(np.float32),
             missing_passes=distinct[:, 2] > 0,

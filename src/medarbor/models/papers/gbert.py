@@ -268,7 +268,7 @@ class GBert(CodeNetwork):
         self.get_parameter("head.2.bias").copy_(self.base_rates())
         for pair in self.recover:
             counts = next(self.schema.inputs[kind].counts for kind in self._tables if pair.endswith(kind))
-            visits = max(self.schema.visits, int(counts.max())) + 1
+            visits = max(self.schema.answer_count, int(counts.max())) + 1
             self.get_parameter(f"recover.{pair}.2.bias").copy_(
                 self.tensor(np.log(counts / (visits - counts)))
             )
