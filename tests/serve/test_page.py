@@ -448,6 +448,81 @@ def test_undo_keeps_the_keyboards_focus(page):
     expect(page.get_by_label("Age", exact=True)).to_have_value("78")
 
 
+def test_undo_keeps_the_focus_in_its_own_visit_and_row(page):
+    first = json.loads(stay())["visits"][0]
+    [lactate] = first["observations"]
+    results = [lactate | {"time": f"2025-06-0{day}", "value": day} for day in (4, 5)]
+    second = first | {"time": "2025-06-03", "end": None, "observations": results}
+    load(page, "patient.json", json.dumps({"visits": [first, second]}))
+    press(page, "+1 earlier")
+    value = page.locator(".visit").last.get_by_label("Value of Lactate").first
+    value.fill("9")
+    page.keyboard.press("Control+z")
+    expect(value).to_be_focused()
+    expect(value).to_have_value("4")
+
+
+def test_the_stay_is_marked_and_not_a_visit_within_it(page):
+    use(page, "Death in the same stay")
+    patient = json.loads(stay())
+    patient["visits"][0]["type"] = "inpatient"
+    for type, hour in (("icu", 12), ("outpatient", 15)):
+        patient["visits"].append({"time": f"2024-06-03T{hour}:00", "end": "2024-06-03T20:00", "type": type})
+    load(page, "patient.json", json.dumps(patient))
+    expect(page.locator(".visit.answered h3")).to_have_text("Visit 1")
+    page.get_by_label("Ask", exact=True).select_option("event")
+    page.get_by_label("Event of the question").fill("icu+6h")
+    page.keyboard.press("Enter")
+    page.locator("#subtitle").get_by_role("button", name="visit 2").click()
+    expect(page.locator(".visit.answered h3", has_text="Visit 2")).to_be_in_viewport()
+
+
+def test_an_age_stays_the_patients_as_visits_come_go_and_move(page):
+    use(page, "Death in the same stay")
+    age = page.get_by_label("Age", exact=True)
+    load(page, "patient.json", stay().replace('"birth": "1946-02-11"', '"age": 70'))
+    risk = page.locator(".own .score").inner_text()
+    assert risk_after(page, lambda: page.get_by_label("Date of visit 1").fill("2014-06-03")) == risk
+    expect(age).to_have_value("70")
+
+    load(page, "born.json", stay())
+    press(page, "Remove visit 1")
+    assert int(age.input_value()) >= 78
+    age.fill("50")
+    for _ in range(2):
+        press(page, "Add a visit")
+    year = int(page.get_by_label("Date of visit 1").input_value()[:4])
+    page.get_by_label("Date of visit 2").fill(f"{year + 20}-07-01")
+    expect(age).to_have_value(re.compile("69|70"))
+
+
+def test_a_files_names_are_shown_everywhere_and_outlast_saving(page):
+    def resource(type, system, code, display, **more):
+        coding = {"system": system, "code": code, "display": display}
+        return {
+            "resourceType": type,
+            "subject": {"reference": "Patient/p"},
+            "code": {"coding": [coding]},
+        } | more
+
+    smoking = {"effectiveDateTime": "2024-01-05", "valueCodeableConcept": {"text": "Never smoker"}}
+    resources = [
+        resource(
+            "Condition", "http://snomed.info/sct", "74400008", "Appendicitis", recordedDate="2024-01-05"
+        ),
+        resource("Observation", "http://loinc.org", "72166-2", "Tobacco use", **smoking),
+    ]
+    load(page, "bundle.json", json.dumps(resources))
+    with page.expect_download() as download:
+        press(page, "Save")
+    page.reload()
+    use(page, "Death in the same stay")
+    load(page, "saved.json", download.value.path().read_text())
+    expect(page.locator(".chip")).to_contain_text("Appendicitis")
+    for part in (".result .title", "#lanes"):
+        expect(page.locator(part)).to_contain_text("Tobacco use, never smoker")
+
+
 def test_on_a_phone_with_a_token_and_markup_for_a_code(browser):
     app = app_of("outcome", access=Access(token=TOKEN))
     phone = browser.new_page(viewport={"width": 360, "height": 800})

@@ -55,5 +55,6 @@ def without_text(hierarchy: Ontology | None, kept: set[str]) -> Ontology | None:
         return None
     parents = {node: above for node in hierarchy if (above := hierarchy.parents(node))}
     kept = {node.partition(UNIT)[0] for node in kept}.union(parents, *parents.values())
+    kept |= {node.partition("=")[0] for node in kept}  # a result in words is named after its test
     names = {node: name for node in hierarchy if node in kept and (name := hierarchy.name(node))}
     return Ontology(parents, names) if parents or names else None

@@ -70,6 +70,7 @@ def _option(group: type, name: str, **limits: Any) -> Any:
 Text = Annotated[str, Field(max_length=300)]
 Time = Annotated[str, BeforeValidator(_iso_time), Field(description="An ISO 8601 date or time.")]
 _KNOWN = "When it became known, if later than the usual rules say."
+_NAME = "No model reads it. /read gives it back for a code whose name it does not know."
 _CONCEPT = "Its standard concept, such as SNOMED:74474003 or LOINC:2160-0."
 
 
@@ -87,7 +88,7 @@ class Code(_Strict):
     kind: Kind | None = Field(None, description="Needed only for a system of your own.")
     position: int | None = Field(None, ge=0, lt=2**31, description="1 for the principal diagnosis.")
     route: Text | None = Field(None, description="For DRUG: PO, IV and so on.")
-    name: str | None = Field(None, description="Ignored, so that the visits from /read can be sent back.")
+    name: str | None = Field(None, description=_NAME)
     time: Time | None = Field(None, description="When it was given or done, if not at its visit's start.")
     concept: Text | None = Field(None, description=_CONCEPT)
     known: Time | None = Field(None, description=_KNOWN)
@@ -102,7 +103,7 @@ class Observation(_Strict):
     unit: Text | None = None
     time: Time | None = Field(None, description="When it was measured. Without it, it has its visit's.")
     known: Time | None = Field(None, description=_KNOWN)
-    name: str | None = Field(None, description="Ignored.")
+    name: str | None = Field(None, description=_NAME)
     concept: Text | None = Field(None, description=_CONCEPT)
 
 

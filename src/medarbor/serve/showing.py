@@ -17,9 +17,7 @@ from medarbor.terminology import labs
 def as_request(events: Events, schema: Schema) -> Json:
     """Sent back, it is cleaned to the same events. `known` stands only where it is not the usual time."""
     rows = events.frame().filter(pl.col("code").is_not_null() | ~pl.col("kind").is_in(KINDS)).to_dicts()
-    names = names_of(schema, {_node(row) for row in rows if row["system"]})
-    if events.ontology:
-        names = {node: name or events.ontology.name(node) for node, name in names.items()}
+    names = names_of(schema, {_node(row) for row in rows if row["system"]}, events.ontology)
     starts = {row["visit_id"]: row for row in rows if row["kind"] == "visit" and row["code"] != ICU}
     visits = {visit_id: _visit(row) for visit_id, row in starts.items()}
     patient: Json = {"visits": list(visits.values())}

@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from io import BufferedReader, BytesIO
+from itertools import chain
 from pathlib import PurePath
 from typing import Literal
 
@@ -24,6 +25,7 @@ from medarbor.serve.messages import Json
 from medarbor.serve.served import Served, check_events
 from medarbor.serve.showing import as_request
 from medarbor.serve.wording import for_caller, left_out_notes, notes_on
+from medarbor.terminology import Ontology
 
 _PACKED = (b"\x1f\x8b", b"PAR1", b"PK\x03\x04")
 _NAME = "The file"
@@ -69,6 +71,8 @@ def read_upload(served: Served, body: bytes, number: int) -> Json:
         raise MedarborError(f"The file has {len(patients):,} patients, and they are counted from 0.")
     check_events(own := events.of_patient(patients[number]))
     notes = _notes(served, raw, events.ledger, patients[number])
+    if events.ledger.patients_left_out:
+        notes.append(f"Patients with no usable row: {events.ledger.patients_left_out:,}.")
     return {"patients": patients, **as_request(own, served.schema), "notes": notes}
 
 
@@ -110,4 +114,7 @@ def _read_request(served: Served, text: bytes) -> Json:
     except ValueError:
         raise MedarborError("The file is not valid JSON in UTF-8.", "Check that it is whole.") from None
     events, notes = served.clean(patient)
+    entries = chain(patient.observations, *((*visit.codes, *visit.observations) for visit in patient.visits))
+    names = {f"{entry.system}:{entry.code}": entry.name for entry in entries if entry.name}
+    events = replace(events, ontology=Ontology({}, names))
     return as_request(events, served.schema) | ({"at": patient.at} if patient.at else {}) | {"notes": notes}

@@ -6,7 +6,7 @@ from medarbor.features.record import UNIT
 from medarbor.features.vocabulary import ROOT
 from medarbor.study.spans import Span
 from medarbor.tasks.schema import Schema
-from medarbor.terminology import build_ontology
+from medarbor.terminology import Ontology, build_ontology
 
 _OWN_NAMES = {
     "PATIENT:age": "Age",
@@ -33,8 +33,8 @@ def label_name(schema: Schema, label: int, span: Span | None) -> str:
     return name[0].upper() + name[1:]
 
 
-def names_of(schema: Schema, nodes: set[str]) -> dict[str, str]:
-    """By node, without any unit. The name is empty where none is known."""
+def names_of(schema: Schema, nodes: set[str], source: Ontology | None = None) -> dict[str, str]:
+    """By node, without any unit. The name is empty where neither the run nor a `source` knows one."""
     nodes = {node.partition(UNIT)[0] for node in nodes}
     names = {
         node: known.names[known.index[node]]
@@ -42,7 +42,15 @@ def names_of(schema: Schema, nodes: set[str]) -> dict[str, str]:
         for node in nodes & known.index.keys()
     }
     others = build_ontology(nodes - names.keys(), schema.hierarchy)
-    return {node: names.get(node) or _OWN_NAMES.get(node) or others.name(node) for node in nodes}
+    tables = [table for table in (others, schema.hierarchy, source) if table]
+
+    def name_of(node: str) -> str:
+        """A result in words, such as LOINC:72166-2=never smoker, is named after its test."""
+        name = next(filter(None, (table.name(node) for table in tables)), "")
+        test, _, words = node.partition("=")
+        return f"{of_test}, {words}" if not name and words and (of_test := name_of(test)) else name
+
+    return {node: names.get(node) or _OWN_NAMES.get(node) or name_of(node) for node in nodes}
 
 
 def title_of(system: str, code: str, name: str) -> str:

@@ -1,6 +1,6 @@
 // A patient's risk over time, beside the base rate.
 
-import { $, exactPercent, make, span } from "./parts.js";
+import { $, exactPercent, make, placed, span } from "./parts.js";
 
 const SVG = "http://www.w3.org/2000/svg";
 
@@ -8,11 +8,6 @@ function shape(tag, attributes, ...children) {
   const element = document.createElementNS(SVG, tag);
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
   element.append(...children);
-  return element;
-}
-
-function placed(element, left, bottom) {
-  Object.assign(element.style, { left: `${left}%`, bottom: `${bottom}%` });
   return element;
 }
 
@@ -28,6 +23,7 @@ export function drawCurve(points, rows, longest) {
   // The labels are no part of the drawing, so that they keep their size on a phone.
   $("plot").replaceChildren(make("div", { class: "curve", role: "img", "aria-label": label },
     shape("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, line("base_rate"), line("score")),
-    ...rows.flatMap((row) => [placed(span("dot"), x(row.days), y(row.score)), placed(span("hint across", row.within ?? longest), x(row.days), 0)]),
-    ...[0, highest / 2, highest].map((share) => placed(span("hint upward", share ? exactPercent(share) : "0"), 0, y(share)))));
+    ...rows.map((row) => placed(span("dot"), { left: x(row.days), bottom: y(row.score) })),
+    ...rows.map((row) => placed(span("hint across", row.within ?? longest), { left: x(row.days), bottom: 0 })),
+    ...[0, highest / 2, highest].map((share) => placed(span("hint upward", share ? exactPercent(share) : "0"), { left: 0, bottom: y(share) }))));
 }

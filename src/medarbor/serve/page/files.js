@@ -35,7 +35,7 @@ export function stopLoading() {
 
 /** As a request, which Load file and the route /predict both take. */
 export function save() {
-  const text = JSON.stringify(requestOf(state.patient), null, 1);
+  const text = JSON.stringify(requestOf(state.patient, { withNames: true }), null, 1);
   const link = make("a", { href: URL.createObjectURL(new Blob([text], { type: "application/json" })), download: "patient.json" });
   link.click();
   URL.revokeObjectURL(link.href);

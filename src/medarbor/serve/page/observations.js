@@ -6,14 +6,16 @@ import { capital, keyOf, make, nameOf, span } from "./parts.js";
 import { byTime, edit, isPersonal, newObservation } from "./patient.js";
 import { instant, moved, split } from "./times.js";
 
+const opened = new Set(); // the tests that show their earlier results. It outlasts an undo, as the focus does.
+
 /** `panel.visit` holds them: a visit, or the patient for those of no visit. */
 export function observationGroups(panel) {
   const tests = Map.groupBy(panel.visit.observations.filter((one) => !isPersonal(one)), keyOf);
   if (!tests.size) return [];
   const rows = [...tests].flatMap(([key, results]) => {
-    const isOpen = panel.opened.has(key), all = results.toSorted(byTime);
+    const place = `${panel.visit.time} ${key}`, isOpen = opened.has(place), all = results.toSorted(byTime);
     function toggle() {
-      panel.opened[isOpen ? "delete" : "add"](key);
+      opened[isOpen ? "delete" : "add"](place);
       panel.redraw();
       [...panel.element.querySelectorAll(".earlier")].find((one) => one.dataset.key === key).focus();
     }

@@ -60,13 +60,15 @@ function nameShownPatient() {
   $("patient").value = state.source.patients?.[state.source.number] ?? "";
 }
 
-/** Undoing builds the patient's fields anew, so the focus goes to the one of the same name. */
+/** Undoing builds the patient's fields anew, so the focus goes to the one of the same name and place. */
 function keepingFocus(travel) {
-  const label = document.activeElement.getAttribute("aria-label");
+  const focused = document.activeElement, label = focused.getAttribute("aria-label");
+  const visit = [...$("visits").children].findIndex((panel) => panel.contains(focused));
+  const alike = () => [...($("visits").children[visit] ?? document).querySelectorAll("main [aria-label]")]
+    .filter((one) => one.getAttribute("aria-label") === label);
+  const fromLast = alike().reverse().indexOf(focused);
   travel();
-  if (document.activeElement !== document.body) return;
-  const same = [...document.querySelectorAll("main [aria-label]")].find((one) => one.getAttribute("aria-label") === label);
-  (same ?? $("undo")).focus({ preventScroll: true });
+  if (document.activeElement === document.body) (alike().reverse()[fromLast] ?? $("undo")).focus({ preventScroll: true });
 }
 
 function showPatient(patient, source, options) {
@@ -116,7 +118,7 @@ $("pick").onsubmit = (event) => event.preventDefault();
 $("patient").onchange = guarded(() => {
   const { file, patients } = state.source, id = $("patient").value.trim();
   nameShownPatient(); // until the other's record has come
-  if (id && !patients.includes(id)) throw new Error(`The file has no patient ${id}.`);
+  if (id && !patients.includes(id)) throw new Error(`The file has no usable row of a patient ${id}.`);
   return id && loadFile(file, patients.indexOf(id));
 });
 $("sign-in").onsubmit = guarded((event) => {

@@ -20,7 +20,15 @@ export const span = (classes, ...children) => make("span", { class: classes }, .
 /** A test in two units is two variables, and a label at two spans is two predictions. */
 export const keyOf = ({ system, code, unit, within }) => `${system}:${code}${unit ? ` |${unit}` : ""}${within ? ` ${within}` : ""}`;
 
-export const nameOf = (item) => item.name || dotted(item).replaceAll("_", " ");
+const loadedNames = new Map(); // the service's answers lack the names that only a file gave
+
+export function learnNames(entries) {
+  for (const { system, code, name } of entries) loadedNames.set(keyOf({ system, code }), name);
+}
+
+/** A result in words has a code such as protein=trace. */
+export const nameOf = ({ system, code, name }) => name || loadedNames.get(keyOf({ system, code }))
+  || dotted({ system, code }).replaceAll("_", " ").replace("=", ", ");
 
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);
 
@@ -40,11 +48,13 @@ export const percent = (score) => (score > 0.995 ? ">99%" : score < 0.005 ? "<1%
 
 export const exactPercent = (share) => (share < 0.001 ? "<0.1%" : share < 0.1 ? `${(100 * share).toFixed(1)}%` : percent(share));
 
-export function bar(share) {
-  const fill = span("");
-  fill.style.width = `${100 * share}%`;
-  return make("span", { class: "bar", "aria-hidden": true }, fill);
+/** Set an element's place and size, each as a percentage. */
+export function placed(element, percentages) {
+  for (const [side, percentage] of Object.entries(percentages)) element.style[side] = `${percentage}%`;
+  return element;
 }
+
+export const bar = (share) => make("span", { class: "bar", "aria-hidden": true }, placed(span(""), { width: 100 * share }));
 
 export function showNotes(list, notes) {
   list.replaceChildren(...notes.map((note) => make("li", {}, note)));

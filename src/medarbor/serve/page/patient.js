@@ -1,7 +1,7 @@
 // The patient on the page, in the form of a request, and the changes that can be undone.
 
-import { keyOf } from "./parts.js";
-import { DAY, HOUR, YEAR, instant, join, moved, split } from "./times.js";
+import { keyOf, learnNames } from "./parts.js";
+import { DAY, HOUR, YEAR, instant, join, moved, split, today } from "./times.js";
 
 const MOST_UNDONE = 100;
 
@@ -45,6 +45,7 @@ export function replace(given, source, { undoable = true } = {}) {
   if (undoable) remember();
   const visits = given.visits.map((visit) => ({ codes: [], observations: [], ...visit }));
   Object.assign(state, { patient: structuredClone({ observations: [], ...given, visits }), source });
+  learnNames([state.patient, ...visits].flatMap((part) => [...part.codes ?? [], ...part.observations]));
   lastField = null;
   tell(true);
 }
@@ -65,16 +66,18 @@ export const byTime = (a, b) => instant(a.time) - instant(b.time);
 /** It has a time of day where that matters, since a bare date is known only when its day is over. */
 export function newVisit(visits, predictor) {
   const last = visits.at(-1);
-  const day = last ? moved(split(last.end ?? last.time).day, 30 * DAY) : split(new Date().toISOString()).day;
+  const day = last ? moved(split(last.end ?? last.time).day, 30 * DAY) : today();
   const time = predictor.any_moment ? join({ day, clock: "08:00", offset: split(last?.time).offset }) : day;
   const stay = predictor.any_moment ? { end: moved(time, 7 * DAY), type: "inpatient" } : {};
   return { time, ...stay, codes: [], observations: [] };
 }
 
-/** All that belongs to a visit moves with its day. Only what stands at its very start follows its time of day. */
-export function moveVisit(visit, time) {
+/** All that belongs to a visit moves with its day, and so do an age and a sex that were stated at its start.
+ * Only what stands at its very start follows its time of day. */
+export function moveVisit(patient, visit, time) {
   const start = visit.time, days = instant(split(time).day) - instant(split(start).day);
-  for (const part of [visit, ...visit.codes, ...visit.observations]) {
+  const stated = patient.observations.filter((one) => isPersonal(one) && one.time === start);
+  for (const part of [visit, ...visit.codes, ...visit.observations, ...stated]) {
     for (const key of ["time", "end", "known"]) part[key] &&= key === "time" && part[key] === start ? time : moved(part[key], days);
   }
 }
@@ -136,20 +139,27 @@ export function setSex(patient, sex) {
   patient.sex = sex && !loaded.length ? sex : undefined;
 }
 
+const bornBefore = (time, age) => moved(split(time).day, -Math.ceil(age * YEAR / DAY) * DAY);
+
 /** A typed age belongs to the visit that was then the latest: it moves with that visit, and no other changes it. */
 function birthOf(patient) {
   const visit = patient.visits.find(({ age }) => age !== undefined);
-  return visit ? moved(split(visit.time).day, -Math.ceil(visit.age * YEAR / DAY) * DAY) : patient.birth;
+  return visit ? bornBefore(visit.time, visit.age) : patient.birth;
 }
 
-/** In whole years, at the start of the latest visit. */
+/** The start of the latest visit. A patient with none has their age at the latest result, or else today. */
+function timeOfAge({ visits, observations }) {
+  const results = observations.filter((one) => !isPersonal(one)).sort(byTime);
+  return (visits.at(-1) ?? results.at(-1))?.time ?? today();
+}
+
+/** As it was typed, or in whole years. */
 export function ageOf(patient) {
-  const typed = patient.visits.at(-1)?.age ?? patient.age, birth = birthOf(patient);
+  const typed = patient.visits.at(-1)?.age, birth = birthOf(patient);
   if (typed !== undefined) return typed;
   const stated = birth ? { time: birth, value: 0 } : facts(patient, "age").at(-1);
   if (!stated) return "";
-  const then = instant((patient.visits.at(-1) ?? patient.observations.at(-1) ?? stated).time);
-  return Math.max(0, Math.floor(stated.value + (then - instant(stated.time)) / YEAR));
+  return Math.max(0, Math.floor(stated.value + (instant(timeOfAge(patient)) - instant(stated.time)) / YEAR));
 }
 
 /** It replaces any birth, so a sex that was dated by the birth loses its date. */
@@ -160,9 +170,8 @@ export function setAge(patient, age) {
     setSex(patient, sex);
   }
   dropFacts(patient, "age");
-  for (const part of [patient, ...patient.visits]) part.age = undefined;
-  patient.birth = undefined;
-  (patient.visits.at(-1) ?? patient).age = age;
+  for (const visit of patient.visits) visit.age = visit === patient.visits.at(-1) ? age : undefined;
+  patient.birth = patient.visits.length || age === undefined ? undefined : bornBefore(timeOfAge(patient), age);
 }
 
 /** Every time in the record, as it is written. */
@@ -170,9 +179,9 @@ export const writtenTimes = ({ visits, observations }) =>
   [...observations, ...visits.flatMap((visit) => [visit, { time: visit.end }, ...visit.observations])]
     .map((part) => part.time).filter(Boolean);
 
-/** Names are left out to keep it small, and so is an observation that still waits for its value. */
-export function requestOf(patient) {
-  const plain = (parts) => parts.map(({ name, ...part }) => part);
+/** It lacks any observation that still waits for its value. Names are left out of a call, to keep it small. */
+export function requestOf(patient, { withNames = false } = {}) {
+  const plain = (parts) => (withNames ? parts : parts.map(({ name, ...part }) => part));
   const results = (part) => plain(part.observations.filter((one) => one.value !== undefined));
   const visits = patient.visits.map(({ age, ...visit }) => ({ ...visit, codes: plain(visit.codes), observations: results(visit) }));
   return { ...patient, birth: birthOf(patient), visits, observations: results(patient) };

@@ -18,7 +18,8 @@ export function drawPerson(predictor, anew) {
   $("person").hidden = !isRead && !hasAny;
   $("person").classList.toggle("unused", !isRead);
   $("person").replaceChildren(...[
-    labelled("Age", numberField("Age", () => ageOf(patient), (age, input) => edit(() => setAge(patient, age), input), AGES)),
+    labelled("Age", numberField("Age", () => ageOf(patient), (age, input) => edit(() => setAge(patient, age), input), AGES),
+      span("hint", "at the latest visit")),
     labelled("Sex", choice("Sex", sexes, () => sexOf(patient), (sex) => edit(() => setSex(patient, sex)))),
     !isRead && span("fate", "ignored by this model"),
     patient.death && span("hint", `Died ${split(patient.death).day}`),

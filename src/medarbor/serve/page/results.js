@@ -3,6 +3,7 @@
 import { drawCurve } from "./curve.js";
 import { markReasons, markUse } from "./marks.js";
 import { $, announce, bar, dotted, exactPercent, keyOf, make, nameOf, percent, showNotes, signed, span } from "./parts.js";
+import { state } from "./patient.js";
 import { direction, reasonList, strongest } from "./reasons.js";
 import { drawTimeline } from "./timeline.js";
 import { markAnswered } from "./visits.js";
@@ -43,18 +44,28 @@ export function showPredictions(answer, predictor, spell) {
   before = new Map(rows.map((row) => [keyOf(row), row.score]));
   rows = answer.predictions;
   shown = spell;
-  const visit = answer.latest_visit && `the visit of ${shown(answer.latest_visit).slice(0, 10)}, by ${predictor.model}.`;
-  $("subtitle").textContent = predictor.any_moment ? `Asked at ${shown(answer.time)}, by ${predictor.model}.`
-    : predictor.options.includes("stopped") ? `At ${visit} The predicted set is in bold.` : `After ${visit}`;
+  drawSubtitle(answer, predictor);
   showNotes($("notes"), answer.notes);
   markUse(answer.timeline, predictor.reads);
-  markAnswered(predictor.any_moment ? answer.time : answer.latest_visit);
   $("retry").hidden = true;
   drawTimeline(answer, shown);
   drawCurve(answer.curve, rows, predictor.spans.at(-1));
   $("empty-text").textContent = "Nothing is left to predict for this patient.";
   if (rows.length) announce(`Predictions updated. First: ${nameOf(rows[0])}, ${percent(rows[0].score)}.`);
   draw();
+}
+
+/** It leads to the visit that is answered, which in a long record may be far down the page. */
+function drawSubtitle(answer, predictor) {
+  const number = predictor.any_moment ? markAnswered(answer.time, state.patient.at || predictor.at || "") : markAnswered(answer.latest_visit);
+  const onclick = () => document.querySelector(".answered").scrollIntoView({ block: "center" });
+  const visit = make("button", { class: "link", onclick }, `visit ${number}`), by = `, by ${predictor.model}.`;
+  if (predictor.any_moment) {
+    $("subtitle").replaceChildren(`Asked at ${shown(answer.time)}`, ...(number ? [", for ", visit] : []), by);
+  } else {
+    const isSet = predictor.options.includes("stopped"), day = shown(answer.latest_visit).slice(0, 10);
+    $("subtitle").replaceChildren(isSet ? "At " : "After ", visit, ` of ${day}${by}`, isSet ? " The predicted set is in bold." : "");
+  }
 }
 
 export function showReasons(answer) {

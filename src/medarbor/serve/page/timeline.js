@@ -1,6 +1,6 @@
 // What the question saw. Time runs up to its moment on a logarithmic scale, so that hours and years both show.
 
-import { $, KINDS, capital, count, keyOf, make, measured, nameOf, span } from "./parts.js";
+import { $, KINDS, capital, count, keyOf, make, measured, nameOf, placed, span } from "./parts.js";
 import { DAY, HOUR, instant } from "./times.js";
 
 const TESTS = 6, NOW = 86; // the lanes of tests, and the percentage of the width before the moment
@@ -8,12 +8,6 @@ const TICKS = { "6 h": 6 * HOUR, "1 day": DAY, "1 week": 7 * DAY, "2 months": 61
 
 const isRead = (row) => row.use === "read" || row.use === "ancestor";
 const depth = (ago) => Math.log1p(Math.abs(ago) / HOUR);
-
-function placed(element, left, width) {
-  element.style.left = `${left}%`;
-  if (width) element.style.width = `${width}%`;
-  return element;
-}
 
 /** `shown` spells one of the answer's times. */
 export function drawTimeline(answer, shown) {
@@ -31,14 +25,14 @@ export function drawTimeline(answer, shown) {
     const left = (row) => (row.use === "later" ? Math.max(NOW + 3, x(ago(row))) : x(Math.max(0, ago(row))));
     const dots = [...Map.groupBy(rows, (row) => `${Math.round(left(row))} ${isRead(row)}`).values()].map((same) => {
       const title = same.slice(0, 8).map((row) => nameOf(row) + (row.value === null ? "" : `, ${measured(row.value, row.unit)}`));
-      return placed(make("span", { class: `dot ${isRead(same[0]) ? "" : "hollow"}`, title: `${shown(same[0].time)}\n${title.join("\n")}` }), left(same[0]));
+      return placed(make("span", { class: `dot ${isRead(same[0]) ? "" : "hollow"}`, title: `${shown(same[0].time)}\n${title.join("\n")}` }), { left: left(same[0]) });
     });
     return rows.length && make("li", {}, make("span", { class: "hint", title: name }, name), span("lane", ...spans, ...dots));
   }
 
   const ofKind = (kind) => dated.filter((row) => row.kind === kind);
   const stays = ofKind("discharge").map((row) => [x(now - instant(row.time)), x(ago(row))])
-    .map(([start, end]) => placed(span("stay"), start, end - start));
+    .map(([start, end]) => placed(span("stay"), { left: start, width: end - start }));
   const tests = [...Map.groupBy(ofKind("observation"), keyOf).values()].sort((a, b) => b.length - a.length);
   const ticks = Object.entries(TICKS).filter(([, before]) => before <= back);
   $("lanes").replaceChildren(...[
@@ -47,8 +41,8 @@ export function drawTimeline(answer, shown) {
     ...tests.slice(0, TESTS).map((rows) => lane(capital(nameOf(rows[0])), rows)),
     lane("Other results", tests.slice(TESTS).flat()),
     make("li", { class: "axis" }, span("hint", "Time before"), span("lane",
-      ...ticks.map(([words, before], i) => placed(span(`hint tick ${i % 2 ? "" : "minor"}`, words), x(before))),
-      placed(span("hint tick now", "asked"), NOW))),
+      ...ticks.map(([words, before], i) => placed(span(`hint tick ${i % 2 ? "" : "minor"}`, words), { left: x(before) })),
+      placed(span("hint tick now", "asked"), { left: NOW }))),
   ].filter(Boolean));
 
   const having = (use) => entries.filter((row) => row.use === use).length;

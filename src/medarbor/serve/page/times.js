@@ -8,6 +8,8 @@ export function split(time) {
   return { day, clock, offset };
 }
 
+export const today = () => split(new Date().toISOString()).day;
+
 export const join = ({ day, clock, offset }) => (clock ? `${day}T${clock}${offset}` : day);
 
 /** Milliseconds since 1970. A time with no offset is in UTC. */

@@ -45,10 +45,14 @@ export function drawVisits(anew) {
   if (anew) loosePanel(patient);
 }
 
-/** Mark the latest visit that had begun at the answer's moment. */
-export function markAnswered(time) {
-  const answered = time && state.patient.visits.findLast((visit) => instant(visit.time) <= instant(time));
+/** Mark the latest visit that had begun at the answer's time, and give its number, or 0. A question `at` an event of
+ * a stay, or of intensive care, is about that, and not about a visit that began within it. */
+export function markAnswered(time, at = "") {
+  const { visits } = state.patient, type = /^icu\b/.test(at) ? "icu" : /^((re)?admission|discharge)\b/.test(at) && "inpatient";
+  const begun = visits.filter((visit) => instant(visit.time) <= instant(time));
+  const answered = begun.findLast((visit) => visit.type === type) ?? begun.at(-1);
   for (const [visit, { element }] of panels) element.classList.toggle("answered", visit === answered);
+  return visits.indexOf(answered) + 1;
 }
 
 function number(element, i) {
@@ -73,7 +77,7 @@ function visitPanel(visit) {
   const element = make("li", { class: "visit panel" },
     make("div", { class: "tools" }, make("h3", {}),
       timeFields(["Date of visit 0", "Time of visit 0"], () => visit.time,
-        (time, input) => edit(() => moveVisit(visit, time), input), { withClock: isWhole }),
+        (time, input) => edit((patient) => moveVisit(patient, visit, time), input), { withClock: isWhole }),
       span("tag started asked", "answered"),
       make("button", { class: "quiet", "aria-label": "Remove visit 0", onclick: remove }, "Remove")),
     isWhole && make("div", { class: "tools" }, span("hint until", "until"),
@@ -81,7 +85,7 @@ function visitPanel(visit) {
       choice("Type of visit 0", TYPES, () => visit.type, set("type"))),
     entries, search);
   const panel = {
-    visit, element, opened: new Set(),
+    visit, element,
     focusSearch: () => search.querySelector("input").focus(),
     redraw() {
       entries.replaceChildren(...codeGroups(panel), ...observationGroups(panel));
@@ -97,7 +101,7 @@ function loosePanel(patient) {
   const entries = make("div", {}), tests = finder(predictor.observations, []);
   const search = searchBox("Add a result outside the visits", tests, (test) => addObservation(panel, test));
   const panel = {
-    visit: patient, element: $("loose"), opened: new Set(),
+    visit: patient, element: $("loose"),
     focusSearch: () => (panel.element.hidden ? $("add-visit") : search.querySelector("input")).focus(),
     redraw() {
       entries.replaceChildren(...observationGroups(panel));
