@@ -4,9 +4,12 @@ import re
 import shutil
 import subprocess
 
+import polars as pl
 import pytest
 from matplotlib.image import imread
 from playwright.sync_api import sync_playwright
+
+from medarbor.cli import main
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 FIREFOX = shutil.which("firefox") or shutil.which("firefox-esr")
@@ -37,6 +40,22 @@ def test_nothing_is_cut_off_or_tiny_in_chromium(risk_page):
             with page.expect_download() as download:
                 page.get_by_label(f"Save {name}").click()
             assert download.value.path().read_text("utf-8-sig").startswith(start)
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
+def test_a_comparison_with_a_long_name_fits_the_screen_and_the_paper(tmp_path, monkeypatch, record):
+    monkeypatch.chdir(tmp_path)
+    record.filter(pl.col("patient_id") < "P00150").write_parquet("record.parquet")
+    study = "--task outcome --outcome readmission --at discharge --within 90d --folds 2 --jobs 1"
+    models = "logistic:terms=1:first_visits=false:iterations=5"
+    main(f"compare record.parquet {study} --models {models} --html c.html".split())
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
+        page.goto((tmp_path / "c.html").as_uri())
+        for width, media in ((1200, "screen"), (PAPER, "print")):
+            page.set_viewport_size({"width": width, "height": 740})
+            page.emulate_media(media=media)
+            assert page.evaluate(FAULTS) == []
 
 
 @pytest.mark.skipif(not FIREFOX, reason="needs firefox on PATH")

@@ -210,6 +210,7 @@ def test_a_comparison_by_folds_has_its_table_and_then_its_models_side_by_side(tm
     assert f"Models for diagnosis {best} has the best Accuracy@20" in opening
     assert "scored on the run's own test patients" in opening
     assert "Accuracy@20: The share of" in opening
+    assert "were split into folds" in page.text
     assert max(map(len, re.findall(r">([^<]*)</text>", page.source))) <= 64 < len(long_name)
     assert f">{long_name.replace(':', ':<wbr>')}</th>" in page.source
 

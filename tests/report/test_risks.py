@@ -60,6 +60,13 @@ def test_the_first_table_has_each_part_and_its_cases(risk_page, answers, record)
     assert column["sex F"]["scored, with the outcome"] == f"{women} ({women / len(cases):.0%})"
     everyone = sum(int(column["questions"][part]) for part in ("training", "validation", "scored"))
     assert everyone == len(medarbor.labels(record, **RULE, min_age=40))
+    assert not any("" in cells for title, cells in rows.items() if title != "patients")
+    assert "smaller groups" not in "".join(rows)
+
+    # Few are censored, so the rate in training is nearly this table's share.
+    cases, asked = (int(column["questions"][part]) for part in ("training, with the outcome", "training"))
+    rate = risk_page.rows("The outcome's rate")["the outcome"][0]
+    assert float(rate[:-1]) == pytest.approx(100 * cases / asked, abs=0.2)
 
 
 def test_an_attribute_does_not_replace_the_records_own(tmp_path, risk, record):

@@ -23,18 +23,20 @@ _BOUNDED = re.compile(rf"(<=|>=|<|>)? *({_NUMBER}) *(?:(\+)|(?:-|to) *({_NUMBER}
 _SIGNS = str.maketrans(
     {"\u2264": "<=", "\u2265": ">=", "\u2212": "-", "\u2013": "-", "\xa0": " ", "\u202f": " "}
 )
-_NAMES_SOMETHING = re.compile(
-    r"\w*(id|code|npi)|(zip|hospital|site|ward|unit|clinic|cent(er|re)|facility|provider|region)(no|nr|number|\d)?"
+_PLACES_AND_PEOPLE = (
+    "zip|postal|fips|tract|county|state|region|hospital|hosp|site|cent(er|re)|facility|clinic|practice|"
+    "department|dept|ward|unit|icu|provider|physician|surgeon|drg"
 )
-_NO_IDS = re.compile(r"\w*(oid|lipid|fluid|acid|covid|morbid|paid|valid)")
-_AMOUNTS = {"count", "n", "days", "hours", "los", "distance", "size", "beds", "visits", "admissions", "stays"}
-_IN_A_YEAR = {"y": 1, "m": 12, "w": 365.25 / 7, "d": 365.25}
-_AGE_UNIT = r"(y|yrs?|years?|m|mos?|months?|w|wks?|weeks?|d|days?)"
+_IDENTIFIER = re.compile(rf"\w*(id|code|npi)|(\w+_)?({_PLACES_AND_PEOPLE})(_?(no|nr|num|number|key|\d+))?")
+_NO_IDENTIFIER = re.compile(r"\w*(oid|lipid|fluid|acid|covid|morbid|paid|valid)")
+_AMOUNTS = {"count", "n", "days", "hours", "los", "distance", "visits", "in", "to", "per"}
+_IN_A_YEAR = {"y": 1, "m": 12, "w": 365.25 / 7, "d": 365.25, "h": 24 * 365.25}
+_AGE_UNIT = r"(y|yrs?|years?|m|mos?|mths?|months?|w|wks?|weeks?|d|days?|h|hrs?|hours?)"
 
 
 def grouping_of(cells: pl.Series) -> Grouping:
     """`cells` are text, one for each patient."""
-    written, words = cells.fill_null(""), re.split(r"[\W_]+", cells.name.lower())
+    written, words = cells.fill_null(""), re.findall(r"[^\W_]+", cells.name.lower())
     texts, firsts, places = np.unique(written.str.to_lowercase(), return_index=True, return_inverse=True)
     is_age = any(re.fullmatch(rf"age{_AGE_UNIT}?", word) for word in words)
     low, high = _bounds([_in_years(text) if is_age else text for text in texts])
@@ -48,7 +50,7 @@ def grouping_of(cells: pl.Series) -> Grouping:
         order = sorted(range(len(texts)), key=lambda i: natural(texts[i]))
         names, groups = written.gather(firsts[order]).to_list(), np.argsort(order)
     else:
-        in_years = is_age and _is_in_years(words, low[places][exact[places]])
+        in_years = is_age and _is_in_years(words, low[exact])
         coded = _stand_for_missing(low, high, in_years=in_years)
         if count := int(coded[places].sum()):
             log.warning(f'{count:,} values of {cells.name} are -1 or the like, and count as "not given".')
@@ -61,9 +63,10 @@ def grouping_of(cells: pl.Series) -> Grouping:
 
 
 def _is_identifier(words: list[str], texts: Sequence[str]) -> bool:
-    """Such as hospitalid, zip or a column with zeros in front, and not lipid or hospital_days."""
-    named = any(_NAMES_SOMETHING.fullmatch(word) and not _NO_IDS.fullmatch(word) for word in words)
-    return (named and not _AMOUNTS & set(words)) or any(re.fullmatch(r"0\d{2,}", text) for text in texts)
+    """Such as hospitalid, home_zip or a column with zeros in front, and not lipid or hospital_charges."""
+    name = "_".join(words)
+    named = _IDENTIFIER.fullmatch(name) and not _NO_IDENTIFIER.fullmatch(name) and not _AMOUNTS & set(words)
+    return bool(named) or "id" in words or any(re.fullmatch(r"0\d{2,}", text) for text in texts)
 
 
 def _in_years(age: str) -> str:
@@ -73,9 +76,11 @@ def _in_years(age: str) -> str:
 
 
 def _is_in_years(words: list[str], ages: Floats) -> bool:
-    """Not if the column's name has another unit, or if a quarter of the ages would be impossible."""
+    """Whether the usual bands suit these distinct ages: not those of children alone, nor of another unit."""
     units = (re.fullmatch(rf"(?:age)?{_AGE_UNIT}", word) for word in words)
-    return all(unit[1][0] == "y" for unit in units if unit) and bool(_is_no_age(ages).mean() < 0.25)
+    if any(unit[1][0] != "y" for unit in units if unit) or any(word.startswith("gest") for word in words):
+        return False
+    return bool(ages[~_is_no_age(ages)].max(initial=0) > AGES[0] and _is_no_age(ages).mean() < 0.1)
 
 
 def _is_no_age(years: Floats) -> Flags:

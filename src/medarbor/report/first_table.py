@@ -51,8 +51,10 @@ def first_table(
     titles = dict.fromkeys(
         title for column in sorted(columns.values(), key=len, reverse=True) for title in column
     )
-    rows = [[title, *(column.get(title, "") for column in columns.values())] for title in titles]
-    rows = [row for row in rows if set(row[1:]) - {"", HIDDEN}]
+    rows = [  # a patient may be both with and without the outcome, so those columns count none
+        [title, *(column.get(title, "" if title == "patients" else HIDDEN) for column in columns.values())]
+        for title in titles
+    ]
     note = (
         f"Shares are of {unit}. Other figures are medians over {unit}, with their quartiles. A hidden "
         f"cell would tell a count of under {MIN_PATIENTS} patients."
@@ -118,19 +120,17 @@ def _column(
         return column
     for grouping in (each for each in part.groupings if each.title in _FACTS):
         large = groups.large_groups(grouping, owners, part.disclosure)
-        wanted = np.array([name != groups.MERGED for name in large.names])
+        wanted = np.array([name in grouping.names for name in large.names])
         shown = part.disclosure.release_some(large.groups, wanted, by_outcome=True) if by_outcome else wanted
         for name, members, is_shown in zip(large.names, large.members(), shown, strict=True):
-            if name != groups.MERGED:
-                column[f"{grouping.title} {name}"] = share(members) if is_shown else HIDDEN
+            if is_shown:
+                column[f"{grouping.title} {name}"] = share(members)
     for title, values in _quantities(evidence, part):
         add_quartiles(title, values, most_digits=0)
     for predictor, values in results:
         has = ~np.isnan(values)
-        may_count = part.disclosure.release(has.astype(int), by_outcome=by_outcome)
-        column[predictor.name + ", measured" * (predictor.level == "test")] = (
-            share(has) if may_count else HIDDEN
-        )
+        if part.disclosure.release(has.astype(int), by_outcome=by_outcome):
+            column[predictor.name + ", measured" * (predictor.level == "test")] = share(has)
         add_quartiles(", ".join(filter(None, [predictor.name, "latest", predictor.unit])), values)
     return column
 

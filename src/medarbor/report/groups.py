@@ -31,8 +31,8 @@ class Grouping:
 
 
 def band_names(edges: Sequence[float]) -> list[str]:
-    """Digits are grouped only from five on, so that a year reads as one."""
-    ends = [f"{edge:,.10g}" if abs(edge) >= 10_000 else f"{edge:.10g}" for edge in edges]
+    """Digits are not grouped, so that a year reads as one."""
+    ends = [f"{edge:.10g}" for edge in edges]
     inner = (f"{low} to under {high}" for low, high in pairwise(ends))
     return [f"under {ends[0]}", *inner, f"{ends[-1]} and over"] if ends else []
 

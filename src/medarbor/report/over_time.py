@@ -1,7 +1,6 @@
 """An outcome over time: the results at each span, and its cumulative incidence by group of risk."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
@@ -52,14 +51,10 @@ def by_span(name: str, result: TimeToEventResult, spans: Sequence[Span], shown: 
     return ReportTable(f"At each span, for {name}", ["within", *columns], rows, note)
 
 
-class Incidence(NamedTuple):
-    chart: charts.Chart
-    at_risk: ReportTable
-
-
 def incidence(
     result: RiskResult, follow_up: FollowUp, spans: Sequence[Span], disclosure: Disclosure
-) -> Incidence:
+) -> list[ReportTable | charts.Chart]:
+    """The figure, and its numbers at risk."""
     names, groups = _risk_groups(result.risks.scores, disclosure)
     last = spans[-1].days if spans else float(np.quantile(follow_up.durations, 0.9)) or 1.0
     unit = next((name for name, days in _UNITS.items() if last >= 3 * days), "hours")
@@ -84,7 +79,7 @@ def incidence(
     header = [f"{unit} after", *(f"{tick:g}" for tick in ticks)]
     note = "Questions that are still followed, with no outcome or competing event so far."
     note += "" if is_exact else " They are rounded, since few leave between some times."
-    return Incidence(charts.chart(axes, caption), ReportTable("Numbers at risk", header, at_risk, note))
+    return [charts.chart(axes, caption), ReportTable("Numbers at risk", header, at_risk, note)]
 
 
 def _ticks(last: float) -> Floats:

@@ -7,7 +7,7 @@ from dataclasses import astuple, replace
 from datetime import date
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -38,6 +38,16 @@ MAPPED_CODES = 400
 MAPPED_MODELS = 4
 
 
+class Heading(NamedTuple):
+    title: str
+    verdict: Sequence[str]
+    good: bool | None = None
+    notes: Sequence[str] = ()
+    seeds: ReportTable | None = None
+    """A comparison's results over all its seeds, or its `folds`."""
+    folds: bool = False
+
+
 def write_evaluation(
     path: Path | str,
     predictor: TrainedModel,
@@ -48,13 +58,11 @@ def write_evaluation(
 ) -> Assessment:
     """Score one predictor and write its report."""
     evidence, view = _gather({predictor.name: predictor}, data, scoring, attributes)
-    verdict, title = (
-        evidence.assessment.verdict,
-        f"Predicting {predictor.task.prediction} with {predictor.name}",
+    verdict = replace(evidence.assessment.verdict, calibration=view.calibration(evidence))
+    title = f"Predicting {predictor.task.prediction} with {predictor.name}"
+    _write(
+        path, evidence, view, attributes, Heading(title, verdict.sentences, verdict.beats_baselines, notes)
     )
-    verdict = replace(verdict, calibration=view.calibration(evidence))
-    heading = {"title": title, "verdict": verdict.sentences, "good": verdict.beats_baselines, "seeds": None}
-    _write(path, evidence, view, attributes, notes=notes, **heading)
     return evidence.assessment
 
 
@@ -87,7 +95,7 @@ def write_comparison(
     seeds = ReportTable(
         "All folds" if folds else "All seeds", summary.columns, summary.rows(), " ".join(notes)
     )
-    _write(path, evidence, view, attributes, title=title, verdict=verdict, good=None, seeds=seeds, notes=())
+    _write(path, evidence, view, attributes, Heading(title, verdict, seeds=seeds, folds=folds))
 
 
 def _gather(
@@ -100,7 +108,7 @@ def _gather(
 
 
 def _write(
-    path: Path | str, evidence: Evidence, view: View, attributes: Attributes | None, **heading: Any
+    path: Path | str, evidence: Evidence, view: View, attributes: Attributes | None, heading: Heading
 ) -> None:
     environment = Environment(
         loader=PackageLoader("medarbor.report"), autoescape=True, undefined=StrictUndefined
@@ -112,10 +120,10 @@ def _write(
         "breakable": _breakable,
     }
     with charts.drawing():
-        parts = _facts(evidence, view) | _model(evidence) | {"overall": view.overall(evidence)}
+        parts = _facts(evidence, view) | _model(evidence)
         if evidence.detailed:
-            parts |= _details(evidence, view, attributes)
-    page = environment.get_template(view.template).render(**heading, **parts, view=view)
+            parts |= _details(evidence, view, attributes, parts["question_flow"])
+    page = environment.get_template(view.template).render(**heading._asdict(), **parts, view=view)
     write_text(page, Path(path).expanduser())
 
 
@@ -144,7 +152,9 @@ def _facts(evidence: Evidence, view: View) -> dict[str, Any]:
             if m in assessment.results[assessment.model].metrics and (t := term(m)).meaning
         ],
         "headlines": {name: estimate_of(r, target.headline) for name, r in evidence.compared.items()},
-        "flow": [flow.rows(evidence), flow.questions(evidence)],
+        "overall": view.overall(evidence),
+        "row_flow": flow.rows(evidence),
+        "question_flow": flow.questions(evidence),
         "development": flow.development(evidence),
         "provenance": _provenance(evidence),
     }
@@ -186,7 +196,9 @@ def _too_few(evidence: Evidence) -> list[str]:
     return [caution]
 
 
-def _details(evidence: Evidence, view: View, attributes: Attributes | None) -> dict[str, Any]:
+def _details(
+    evidence: Evidence, view: View, attributes: Attributes | None, question_flow: ReportTable
+) -> dict[str, Any]:
     """Whatever rests on only some of the scored patients."""
     examples = evidence.examples
     groupings = groups.from_record(examples)
@@ -202,7 +214,7 @@ def _details(evidence: Evidence, view: View, attributes: Attributes | None) -> d
     # Where two tables would together tell a small count, the earlier one here keeps its figures.
     return {
         "by_group": view.by_groups(evidence, groupings, disclosure),
-        "first_table": first_table(evidence, view, scored, flow.questions(evidence), relied_on),
+        "first_table": first_table(evidence, view, scored, question_flow, relied_on),
         "over_time": view.over_time(evidence, disclosure),
         "details": list(view.tables(evidence, disclosure)),
         "curves": view.curves(evidence),
@@ -252,7 +264,7 @@ def _models(evidence: Evidence) -> ReportTable:
             ]
         )
     return ReportTable(
-        "", ["model", "", "parameters", "CPU seconds", *["threshold"] * same_visit], rows, words=2
+        "Models", ["model", "", "parameters", "CPU seconds", *["threshold"] * same_visit], rows, words=2
     )
 
 
@@ -272,7 +284,7 @@ def _provenance(evidence: Evidence) -> ReportTable:
 
 
 def _file_name(title: str) -> str:
-    return re.sub(r"\W+", "-", title.lower()).strip("-")[:60] or "table"
+    return re.sub(r"\W+", "-", title.lower()).strip("-")[:60]
 
 
 def _breakable(text: str) -> Markup:

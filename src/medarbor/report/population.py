@@ -5,7 +5,6 @@ from medarbor.report.disclosure import MIN_PATIENTS, is_small, roughly
 from medarbor.report.evidence import Evidence
 from medarbor.report.table import ReportTable, percent
 from medarbor.report.views import View
-from medarbor.targets.risk import RiskResult
 from medarbor.terminology import build_ontology, labs
 
 _LISTED = 10
@@ -15,7 +14,7 @@ def differences(evidence: Evidence, view: View) -> list[ReportTable]:
     """A code, unit or label is named only if enough patients have it."""
     tables = [_coverage(evidence), _other_units(evidence), _absent(evidence), _unseen(evidence)]
     if not view.hides_rate(evidence):
-        tables.append(_rates(evidence, view) if evidence.schema.task.label_kind else _outcome_rate(evidence))
+        tables.append(_rates(evidence, view))
     return [table for table in tables if table.rows or table.note]
 
 
@@ -80,23 +79,22 @@ def _absent(evidence: Evidence) -> ReportTable:
     return ReportTable("Absent inputs", ["input", "of training's rows"], listed, note * bool(found))
 
 
-def _outcome_rate(evidence: Evidence) -> ReportTable:
-    prevalence = evidence.assessment.results["prevalence"]
-    assert isinstance(prevalence, RiskResult)
-    row = ["the outcome", percent(prevalence.risks.expected), percent(prevalence.risks.observed)]
-    note = "Both allow for censoring. The first is the risk that the baseline prevalence gives everyone."
-    return ReportTable("The outcome's rate", ["", "in development", "here"], [row], note)
-
-
 def _rates(evidence: Evidence, view: View) -> ReportTable:
-    """Of the labels whose rate the table of each class gives, and of those that nobody has here."""
-    labels, has_rate = evidence.schema.labels, view.labels_with_rate(evidence)
     in_training = evidence.first.manifest.provenance.splits["train"].examples
+    rates = [
+        rate
+        for rate in evidence.assessment.differences.rates
+        if not is_small(round(min(rate.training, 1 - rate.training) * in_training))
+    ]
+    if not evidence.schema.task.label_kind:
+        rows = [[rate.name, percent(rate.training), percent(rate.here)] for rate in rates]
+        return ReportTable("The outcome's rate", ["", "in training", "here"], rows)
+    # A label is listed if the table of each class gives its rate, or if nobody has it here.
+    labels, has_rate = evidence.schema.labels, view.labels_with_rate(evidence)
     rows = [
         [rate.code.partition(":")[2], rate.name, percent(rate.training), percent(rate.here)]
-        for rate in evidence.assessment.differences.rates
+        for rate in rates
         if (has_rate[labels.index[rate.code]] if rate.patients else evidence.first.may_show(rate.code))
-        if not is_small(round(min(rate.training, 1 - rate.training) * in_training))
     ]
     most = _LISTED if evidence.assessment.other_data else _LISTED // 2
     header = ["code", "name", "in training", "here"]

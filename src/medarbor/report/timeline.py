@@ -61,6 +61,6 @@ def _bar(axes: Axes, start: float, end: float, colour: str, text: str, ink: str)
 
 def _mark(axes: Axes, place: float, text: str, *, above: bool, side: str = "center") -> None:
     sign = 1 if above else -1
-    axes.plot([place, place], [-0.5, 0.85 * sign], color=_INK, linewidth=1)
+    axes.plot([place, place], [0.5 * sign, 0.85 * sign], color=_INK, linewidth=1)
     text = text if "\n" in text else charts.shortened(text, 20)
     axes.text(place, 0.95 * sign, text, fontsize=8, ha=side, va="bottom" if above else "top")

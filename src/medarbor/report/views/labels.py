@@ -176,7 +176,7 @@ class LabelView(View):
             f"harmonic mean of precision and recall. They need no or at least {MIN_PATIENTS} patients with "
             "a hit, and likewise with a miss and with a false alarm."
         )
-        return ReportTable("", ["code", "name", "visits", *columns], rows, note, words=2)
+        return ReportTable("Each class", ["code", "name", "visits", *columns], rows, note, words=2)
 
 
 def _labels(result: Result) -> LabelResult:

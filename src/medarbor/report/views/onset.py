@@ -161,7 +161,7 @@ class OnsetView(View):
             "allows for censoring."
         )
         header = ["code", "name", "at risk", "cases", "rate", *(f"AUROC, {name}" for name in results)]
-        return ReportTable("", header, rows, note, words=2)
+        return ReportTable("Each diagnosis", header, rows, note, words=2)
 
 
 def _diseases(evidence: Evidence) -> dict[str, DiseaseRisks]:

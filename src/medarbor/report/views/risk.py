@@ -76,8 +76,7 @@ class RiskView(View):
         if result.follow_up is None or self.hides_rate(evidence) or not result.risks.labels.any():
             return []
         spans, results = self._spans(evidence), _results(evidence)
-        chart, at_risk = over_time.incidence(result, result.follow_up, spans, disclosure)
-        parts: list[list[ReportTable | Chart]] = [[chart, at_risk]]
+        parts = [over_time.incidence(result, result.follow_up, spans, disclosure)]
         shown = _shown_spans(result)
         if len(spans) > 1:
             parts += [[over_time.by_span(model, results[model], spans, shown)] for model in evidence.models]
