@@ -239,8 +239,12 @@ def test_notes_on_a_file_count_the_patient_shown(client):
     first, second = (
         client.post(f"/read?patient={n}", content=HEADER + "\n".join(rows)).json() for n in (0, 1)
     )
-    assert first["notes"] == ["Entries left out of the whole file (no patient id): 1."]
-    assert [note.partition("): ")[2] for note in second["notes"]] == ["2.", "2, such as xyzzy.", "1."]
+    assert first["notes"] == ["Entries left out of the whole file (no patient id): 1, such as 4019 in row 8."]
+    assert [note.partition("): ")[2] for note in second["notes"]] == [
+        "2, such as na.",
+        "2, such as xyzzy.",
+        "1, such as 4019 in row 8.",
+    ]
     assert "--" not in str(second["notes"])
     assert second["visits"][0]["time"] == "2024-02-01"
 

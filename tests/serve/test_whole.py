@@ -145,7 +145,7 @@ def test_the_timeline_says_what_became_of_each_entry(client, name, uses):
 
 def test_a_run_of_codes_says_that_it_leaves_the_rest_out(client):
     answer = ask(client, "medication", ADMITTED)
-    assert answer["notes"][0].endswith("which is all that this predictor reads): 4.")
+    assert "which is all that this predictor reads): 4, such as lactate;" in answer["notes"][0]
     first = {"visits": PATIENT["visits"][:1]}
     assert (
         ask(client, "medication", PATIENT, at="2024-02-01")["predictions"]
@@ -253,14 +253,24 @@ def test_what_is_left_out_of_a_file_is_named(client):
 
     undated = "p,,,diagnosis,ICD9CM,4019,,,,\np,,,observation,LOCAL,urea,9,,,\n"
     impossible = "p,a,2024-06-03T12:00,observation,LOINC,2160-0,99.123456789,mg/dL,,\n"
-    said = notes(TABLE + undated + impossible)
+    uncoded = "p,a,2024-06-03,diagnosis,ICD9CM,,,,,\nq,,,diagnosis,ICD9CM,4280,,,,\n"
+    said = notes(TABLE + uncoded + undated + impossible)
+    assert f"such as diagnosis in row {len(TABLE.splitlines()) + 1}." in said
+    assert "Patients with no usable row: 1." in said
     assert all(name in said for name in ("4019", "urea", "2160-0 99.1235 mg/dL"))
     unread = [{"resourceType": name, **SUBJECT} for name in ("CarePlan", "Goal", "Goal")]
     coding = {"system": "http://hl7.org/fhir/sid/icd-9-cm", "code": "428.0"}
     condition = {"resourceType": "Condition", **SUBJECT, "recordedDate": "2024-01-05"}
-    assert "3, such as Goal; CarePlan" in notes(
-        json.dumps([condition | {"code": {"coding": [coding]}}, *unread])
-    )
+    refuted = condition | {"verificationStatus": {"coding": [{"code": "refuted"}]}}
+    resources = [
+        condition | {"code": {"coding": [coding]}},
+        refuted | {"code": {"coding": [coding | {"display": "Weak heart"}]}},
+        {"resourceType": "Observation", **SUBJECT, "code": {"coding": [{"code": "K"}]}},
+        {"resourceType": "Claim", "patient": SUBJECT["subject"], "created": "2024-02-01T10:00:00Z"},
+    ]
+    said = notes(json.dumps(resources + unread))
+    assert "3, such as Goal; CarePlan" in said
+    assert all(f"1, such as {name}." in said for name in ("Weak heart", "K", "Claim of 2024-02-01")), said
 
 
 def test_each_span_has_its_risk_and_the_curve_passes_through_them(client, tmp_path):

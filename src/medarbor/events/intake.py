@@ -181,8 +181,12 @@ def _usable(rows: pl.DataFrame, rules: _Rules, ledger: Ledger) -> pl.DataFrame:
     ledger.read += rows.height - (0 if rules.visits_are_rows else counts["visit"])
     if not reasons or not (why := rows.select(reason=pl.coalesce(reasons))).to_series().count():
         return rows
-    lost = why.hstack([rows["clean_kind"]]).drop_nulls()
-    for reason, lost_kind, count in lost.group_by("reason", "clean_kind").len().iter_rows():
+    lost = why.hstack([rows["clean_kind"]]).with_row_index().drop_nulls()
+    groups = lost.group_by("reason", "clean_kind", maintain_order=True).agg(pl.len(), pl.head("index", 5))
+    for reason, lost_kind, count, firsts in groups.iter_rows():
+        for row in only(rows, ("code", "alias", ROW))[firsts].iter_rows(named=True):
+            place = f" in row {row[ROW]}" if rules.is_event_table and reason != NOT_A_CODE else ""
+            ledger.note_example(reason, f"{row.get('alias') or row.get('code') or lost_kind}{place}")
         if lost_kind == "visit":
             ledger.visits["read"] += count
         if lost_kind != "visit" or rules.visits_are_rows:

@@ -103,7 +103,7 @@ def observation_rows(
         examples = Numbered(lost.head(100), {"words": labs.words}).frame()
         for reason, code, value, unit in examples[["reason", "code", "value", "unit"]].iter_rows():
             number = "" if value is None else f"{value:g}"
-            ledger.note_example(reason, " ".join(filter(None, [code, number, unit])))
+            ledger.note_example(reason, " ".join(filter(None, [code or "a result of", number, unit])))
     if "billed" in rows or rows["time"].has_nulls():
         rows = known.date_observations(rows.hstack(labs.words[["system", "code"]][rows["words"]]), visits)
     if rows["time"].has_nulls():

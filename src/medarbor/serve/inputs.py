@@ -8,13 +8,12 @@ import numpy as np
 
 from medarbor.events.schema import KINDS, PATIENT, Kind
 from medarbor.events.spelling import KIND_OF
-from medarbor.features.record import UNIT, split_unit
+from medarbor.features.record import split_unit
 from medarbor.features.vocabulary import Vocabulary
 from medarbor.runs.explain.naming import names_of
 from medarbor.serve.messages import Json
 from medarbor.tasks.encoding import numbers_of
 from medarbor.tasks.schema import Schema
-from medarbor.terminology import labs
 from medarbor.terminology.codes import system_of
 
 _PROBED = 200
@@ -132,20 +131,6 @@ class Inputs:
             IGNORED if number < 0 else Fate("ancestor", vocabulary.names[number] or vocabulary.nodes[number])
         )
 
-    def notes(self, entries: Iterable[tuple[str, str, bool]]) -> list[str]:
-        """What must be said of a patient's canonical entries, which are given as to `fate`."""
-        unseen: dict[tuple[str, str], set[str]] = {}
-        for entry in entries:
-            if (use := self.fate(*entry).use) != "read" and entry[0] in self.reads:
-                unseen.setdefault((entry[0], use), set()).add(_in_words(entry[1]))
-        return [
-            f"Unseen {kind} codes, {words}: {len(nodes)} "
-            f"({', '.join(sorted(nodes)[:5])}{', ...' * (len(nodes) > 5)})."
-            for kind in self.reads
-            for use, words in (("ancestor", "read as their nearest known ancestor"), ("ignored", "ignored"))
-            if (nodes := unseen.get((kind, use)))
-        ]
-
 
 def best(fates: Iterable[Fate]) -> Fate:
     return min(fates, key=lambda fate: ("read", "ancestor", "ignored").index(fate.use), default=IGNORED)
@@ -160,10 +145,6 @@ def coded(kind: str, node: str, names: dict[str, str]) -> Json:
 
 def _some(codes: list[Json], kind: str) -> list[Json]:
     return [code for code in codes if code["kind"] == kind][: _PROBED // 2]
-
-
-def _in_words(node: str) -> str:
-    return labs.name_of_node(node) or node.replace(UNIT, " in ")
 
 
 def _is_personal(node: str) -> bool:

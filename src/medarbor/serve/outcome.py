@@ -3,6 +3,7 @@
 import numpy as np
 
 from medarbor.features.batch import Batch
+from medarbor.runs.explain.naming import label_name
 from medarbor.runs.trained import TrainedModel
 from medarbor.serve.messages import Json
 from medarbor.tasks.schema import Schema
@@ -20,12 +21,11 @@ class Outcome:
 
     def named(self, rows: list[Json]) -> list[Json]:
         """What makes each span's bare risk a prediction like any other."""
-        study, (system, code, _) = self._schema.task.study, self._schema.labels.spelt[:, 0]
+        system, code, _ = self._schema.labels.spelt[:, 0]
         named = []
         for row, span in zip(rows, self._schema.spans or [None], strict=True):
-            name = f"{study.name} within {span.words}" if span else study.prediction
+            label = {"rank": 1, "system": system, "code": code, "name": label_name(self._schema, 0, span)}
             days = span.days if span else None
-            label = {"rank": 1, "system": system, "code": code, "name": name[0].upper() + name[1:]}
             named.append(label | row | {"selected": True, "base_rate": self._base_rate(days), "days": days})
         return named
 

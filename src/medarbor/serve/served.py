@@ -78,16 +78,15 @@ class Served:
         events = clean_request(patient, self.reading, self.drug_map, self.lab_map, self.inputs.systems)
         notes = notes_on(events.ledger) + lacking_routes(events)
         if not has_care(events):
-            raise MedarborError(" ".join([f"{self._nothing_usable} Add one.", *notes]))
+            cause = (
+                "The record has no usable entry."
+                if self.task.timeline_kinds
+                else "No visit has a usable code."
+            )
+            raise MedarborError(" ".join([cause, "Add one.", *notes]))
         if fewer := events.ledger.visits["read"] - events.ledger.visits["kept"]:
             notes.append(f"Visits with no usable code, or merged with another of the same time: {fewer}.")
         return events, notes
-
-    @property
-    def _nothing_usable(self) -> str:
-        return (
-            "The record has no usable entry." if self.task.timeline_kinds else "No visit has a usable code."
-        )
 
     def question_in(self, patient: messages.Patient) -> Question:
         return self.ask(*self.clean(patient), QuestionOptions(at=patient.at, within=patient.within))

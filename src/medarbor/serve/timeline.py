@@ -1,5 +1,6 @@
 """What one question made of each of its patient's entries."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from medarbor.events.schema import KINDS
 from medarbor.features.cohort import Cohort
-from medarbor.features.record import ROW_KINDS, Record, split_unit, time_text
+from medarbor.features.record import ROW_KINDS, UNIT, Record, split_unit, time_text
 from medarbor.runs.explain.naming import names_of
 from medarbor.serve.inputs import LATER, Fate, Inputs, best, coded
 from medarbor.serve.messages import Json
@@ -36,8 +37,18 @@ class Timeline:
 
     def notes(self) -> list[str]:
         """On the entries that training never saw."""
+        inputs, unseen = self._inputs, defaultdict[tuple[str, str], set[str]](set)
         entries = {(row.kind, node, row.value is not None) for row in self._rows for node in self._nodes(row)}
-        return self._inputs.notes(entries)
+        for kind, node, is_measured in entries:
+            if (use := inputs.fate(kind, node, is_measured).use) != "read":
+                unseen[kind, use].add(labs.name_of_node(node) or node.replace(UNIT, " in "))
+        return [
+            f"Unseen {kind} codes, {words}: {len(nodes)} "
+            f"({', '.join(sorted(nodes)[:5])}{', ...' * (len(nodes) > 5)})."
+            for kind in inputs.reads
+            for use, words in (("ancestor", "read as their nearest known ancestor"), ("ignored", "ignored"))
+            if (nodes := unseen[kind, use])
+        ]
 
     def to_json(self) -> list[Json]:
         names = names_of(self._schema, {row.node for row in self._rows})

@@ -5,7 +5,6 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from io import BufferedReader, BytesIO
-from itertools import chain
 from pathlib import PurePath
 from typing import Literal
 
@@ -14,8 +13,8 @@ from pydantic import ValidationError
 
 from medarbor.errors import MedarborError
 from medarbor.events.clean import clean
-from medarbor.events.ledger import Ledger
 from medarbor.events.raw import Raw, identifier
+from medarbor.events.table import Events
 from medarbor.io.batch import RowBatch
 from medarbor.io.items import Item
 from medarbor.readers import event_table, fhir
@@ -57,10 +56,12 @@ def read_upload(served: Served, body: bytes, number: int) -> Json:
     if is_json and b'"resourceType"' not in text:
         return {"patients": []} | _read_request(served, text)
     try:
-        reader, name = (fhir, "upload.json") if is_json else (event_table, "upload.csv")
+        reader, format, name = (
+            (fhir, "fhir", "upload.json") if is_json else (event_table, "events", "upload.csv")
+        )
         raw = reader.read([_Upload(name, body)], served.reading)
         raw = replace(raw, events=list(raw.events), visits=None if raw.visits is None else list(raw.visits))
-        events = clean(raw, served.reading, served.drug_map, "events", _NAME, served.lab_map)
+        events = clean(raw, served.reading, served.drug_map, format, _NAME, served.lab_map)
     except MedarborError as error:
         raise MedarborError(for_caller(error), file=error.file, row=error.row) from None
     patients = events.patient_ids.to_list()
@@ -70,25 +71,27 @@ def read_upload(served: Served, body: bytes, number: int) -> Json:
     if number >= len(patients):
         raise MedarborError(f"The file has {len(patients):,} patients, and they are counted from 0.")
     check_events(own := events.of_patient(patients[number]))
-    notes = _notes(served, raw, events.ledger, patients[number])
+    notes = _notes(served, raw, events, patients[number])
     if events.ledger.patients_left_out:
         notes.append(f"Patients with no usable row: {events.ledger.patients_left_out:,}.")
     return {"patients": patients, **as_request(own, served.schema), "notes": notes}
 
 
-def _notes(served: Served, raw: Raw, whole: Ledger, patient: str) -> list[str]:
+def _notes(served: Served, raw: Raw, events: Events, patient: str) -> list[str]:
     """What was left out of one patient's rows, which are cleaned again on their own for that."""
+    whole = events.ledger
     if not any(_ids(rows).ne_missing(patient).any() for _, rows in raw.events):
         return notes_on(whole)
-    nobodys = Ledger(left_out=raw.skipped + Counter({"no patient id": whole.left_out["no patient id"]}))
-    nobodys.examples = raw.examples
+    nobodys = replace(
+        whole, left_out=raw.skipped + Counter({"no patient id": whole.left_out["no patient id"]})
+    )
     visits = None if raw.visits is None else _own(list(raw.visits), patient)
     # Only the counts are used, so any order of day and month that fits the patient's dates will do.
     for order in (served.reading.date_order, "dmy", "mdy", "ymd"):
         own = Raw(_own(list(raw.events), patient), visits, lists_visits=raw.lists_visits)
         reading = replace(served.reading, short_codes=True, date_order=order)
         with suppress(MedarborError):
-            ledger = clean(own, reading, served.drug_map, "events", _NAME, served.lab_map).ledger
+            ledger = clean(own, reading, served.drug_map, events.format, _NAME, served.lab_map).ledger
             return left_out_notes(ledger) + left_out_notes(nobodys, _ALL) + [*map(for_caller, whole.notes)]
     return left_out_notes(whole, _ALL)
 
@@ -114,7 +117,8 @@ def _read_request(served: Served, text: bytes) -> Json:
     except ValueError:
         raise MedarborError("The file is not valid JSON in UTF-8.", "Check that it is whole.") from None
     events, notes = served.clean(patient)
-    entries = chain(patient.observations, *((*visit.codes, *visit.observations) for visit in patient.visits))
-    names = {f"{entry.system}:{entry.code}": entry.name for entry in entries if entry.name}
+    codes = [code for visit in patient.visits for code in visit.codes]
+    results = patient.observations + [result for visit in patient.visits for result in visit.observations]
+    names = {f"{entry.system}:{entry.code}": entry.name for entry in codes + results if entry.name}
     events = replace(events, ontology=Ontology({}, names))
     return as_request(events, served.schema) | ({"at": patient.at} if patient.at else {}) | {"notes": notes}

@@ -17,7 +17,7 @@ from medarbor.io.batch import RowBatch
 from medarbor.io.items import Item
 from medarbor.readers.fhir.claims import CLAIMS
 from medarbor.readers.fhir.codes import Term, moment
-from medarbor.readers.fhir.collector import DETAILS, PLACE, UNREAD_TYPE, Collector
+from medarbor.readers.fhir.collector import DETAILS, PLACE, Collector
 from medarbor.readers.fhir.files import documents, is_fhir
 from medarbor.readers.fhir.versions import BATCH_ROWS
 from medarbor.readers.fhir.visits import (
@@ -88,7 +88,7 @@ def _raw(collector: Collector) -> Raw:
         collector.skipped,
         list(collector.notes),
         cannot_say=collector.cannot_say,
-        examples={UNREAD_TYPE: [name for name, _ in collector.unread_types.most_common(5)]},
+        examples={why: list(dict(names.most_common(5))) for why, names in collector.skipped_names.items()},
     )
 
 
@@ -120,7 +120,7 @@ def _rows(
             time, known, end, value, unit, position, on_admission, *place = rest
             patient, kind = resolve(patient), terms[index][0].kind
             own_visit = visits.of(patient, resolve(own_visit))
-            found = [Term(kind, skip=stale[number])] if number in stale else terms[index]
+            found = [terms[index][0].skipped(stale[number])] if number in stale else terms[index]
             listed = {}
             if kind == "observation":
                 # A report need not name its patient.

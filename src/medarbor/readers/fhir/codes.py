@@ -46,6 +46,10 @@ class Term(NamedTuple):
     route: str | None = None
     concept: str | None = None
 
+    def skipped(self, reason: str) -> "Term":
+        """It keeps only a name, for the account of what was left out."""
+        return Term(self.kind, alias=self.alias or self.code, skip=reason)
+
 
 def at(value: Any, *path: str) -> Any:
     """The value down a path, through the first of any list; None where the JSON has another shape."""

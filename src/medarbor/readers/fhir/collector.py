@@ -1,6 +1,6 @@
 """The first pass over FHIR resources, before it is known what their references point to."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -33,7 +33,6 @@ _CONTAINED_TYPES = {*EVENTS, "Patient", "Encounter"}
 DETAILS = Fact._fields[1:]
 PLACE = {ORIGIN: pl.String(), ROW: pl.UInt32()}
 _PARTIAL_DATES = "Dates without a day were read as the first of their month or year."
-UNREAD_TYPE = "a resource with no code or result to read"
 _ONE_PAGE = "A Bundle is one page of several. Check that all its pages were given."
 
 
@@ -67,7 +66,7 @@ class Collector:
             numbers | dict.fromkeys(("patient", "visit", "key", *DETAILS), pl.String()) | PLACE
         )
         self.skipped: Counter[str] = Counter()
-        self.unread_types: Counter[str] = Counter()
+        self.skipped_names: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.notes: dict[str, None] = {}
         self.cannot_say: list[str] = []
 
@@ -96,14 +95,17 @@ class Collector:
                 if any(text(link, "relation") == "next" for link in each(resource, "link")):
                     self.notes[_ONE_PAGE] = None
 
+    def _skip(self, reason: str, name: str) -> None:
+        self.skipped[reason] += 1
+        self.skipped_names[reason][name] += 1
+
     def _add_with_contained(self, type: str, resource: Any, url: str | None, place: Place) -> None:
         self._count += 1
         contained = each(resource, "contained")
         if type not in _TYPES or type in ("DiagnosticReport", "Location"):
-            self.skipped[UNREAD_TYPE] += 1
-            self.unread_types[type] += 1
+            self._skip("a resource with no code or result to read", type)
         elif type not in self.types:
-            self.skipped[NOT_A_CODE] += 1
+            self._skip(NOT_A_CODE, type)
         if type not in self.types and not contained:
             return
         key = self.references.name(type, resource, url)
@@ -178,7 +180,9 @@ class Collector:
 
     def _add_claim(self, resource: Any, key: str | None, context: Context) -> Context:
         contents, visit = read_claim(resource, key or f"claim-{context.number}", self.references)
-        self.skipped["a claim with no code of its own"] += not (contents.facts or contents.conditions)
+        if not (contents.facts or contents.conditions):
+            written = (text(resource, "created") or "no date")[:10]
+            self._skip("a claim with no code of its own", f"{resource['resourceType']} of {written}")
         if not context.skip:
             self.versions.replaced_claims += replaced_claims(resource, key, self.references)
         if billing.DELAY not in self.cannot_say:
@@ -197,6 +201,13 @@ class Collector:
     def _add_fact(self, fact: Fact, context: Context, key: str | None = None) -> None:
         term, *details = fact
         if context.skip:
-            term = Term(fact.term.kind if isinstance(fact.term, Term) else "medication", skip=context.skip)
+            term = _unread(fact.term).skipped(context.skip)
         index = self.term_indexes.setdefault(term, len(self.term_indexes))
         self.facts.add(context.number, index, context.patient, context.visit, key, *details, *context.place)
+
+
+def _unread(term: Term | tuple[Drug, str | None]) -> Term:
+    """A drug goes by its first name, without a look at what it is."""
+    if isinstance(term, Term):
+        return term
+    return Term("medication", alias=next(iter(term[0].names), None))

@@ -84,7 +84,7 @@ def results(observation: Any) -> Iterator[Fact]:
         if value is not None:
             yield Fact(observed_term(item.get("code")), value=value, unit=unit)
         elif item is not observation or not components:
-            yield Fact(Term("observation", skip="an observation with no result"))
+            yield Fact(observed_term(item.get("code")).skipped("an observation with no result"))
 
 
 def _result(item: Any) -> tuple[str | None, str | None]:

@@ -140,7 +140,7 @@ def _reason(concept: Any) -> Term:
     is_procedure = (term.alias or name(concept) or "").endswith(("(procedure)", "(regime/therapy)"))
     if term.system in _DIAGNOSIS_SYSTEMS and not is_procedure:
         return term
-    return Term("diagnosis", skip="a reason for a visit that is not an ICD or SNOMED CT diagnosis")
+    return term.skipped("a reason for a visit that is not an ICD or SNOMED CT diagnosis")
 
 
 def _positions(diagnoses: list[Any]) -> list[str | None]:

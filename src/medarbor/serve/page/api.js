@@ -9,7 +9,7 @@ export function useToken(text) {
 export class SignInNeeded extends Error {}
 
 /** `place` is where in the request the fault lies, and `at` a moment at which the patient can be asked about. */
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor({ detail, cause, place, at }, status) {
     super(place?.[0] === "visits" && place.length > 1 ? `Visit ${place[1] + 1}: ${cause}` : cause ?? detail);
     this.at = at;
