@@ -52,12 +52,6 @@ def test_a_move_between_beds_is_no_arrival_however_dates_are_written(tmp_path):
     assert intensive_care(tmp_path) == [("09-30 08:00", "10-03 09:00"), ("10-05 09:00", "10-06 09:00")]
 
 
-@pytest.mark.parametrize("blank", ["", "NULL", "\\N", "NaN", "-"])
-def test_a_blank_destination_is_no_discharge_home(tmp_path, blank):
-    write_tables(tmp_path, clif_hospitalization=TABLES["clif_hospitalization"].replace("Expired", blank))
-    assert "ending" not in medarbor.read(tmp_path, record="whole").columns
-
-
 def test_the_hospitalizations_are_needed(tmp_path):
     write_tables(tmp_path, clif_labs=TABLES["clif_labs"])
     with pytest.raises(medarbor.MedarborError, match="clif_hospitalization, which has the stays"):

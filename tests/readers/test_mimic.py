@@ -52,6 +52,7 @@ def test_results_are_known_when_they_were_stored(tmp_path):
         ("Blood Pressure systolic", 120, "2150-02-01 23:59"),
     ]
     assert dataset.ledger.left_out == {"a charted item that is no known test": 1}
+    assert dataset.ledger.read_by_kind["observation"] == 8  # three sexes, four results and one blood pressure
     assert dataset.ontology.name("MIMIC:50912") == "Creatinine (blood)"
 
 

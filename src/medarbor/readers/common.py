@@ -86,6 +86,11 @@ def bare_date(text: pl.Expr) -> pl.Expr:
     return text.str.replace(_MIDNIGHT, "")
 
 
+def result_cell(name: str) -> pl.Expr:
+    """As `cell`, for a column of results. There `None` may be a result, as of a smear, and no blank."""
+    return pl.when(pl.col(name).str.strip_chars() == "None").then(pl.lit("None")).otherwise(cell(name))
+
+
 def year_in(text: pl.Expr) -> pl.Expr:
     return text.str.extract(r"(\d{4})").cast(pl.Int32, strict=False)
 

@@ -140,11 +140,12 @@ def _labs(stays: _Stays) -> Iterator[RowBatch]:
     is_category = cell("category").is_not_null() & other_fluid.is_null()
     own_name = pl.coalesce(cell("site_name"), "category") + other_fluid.fill_null("")
     for batch in stays.rows("clif_labs", required, optional):
+        collected = cell("time") if batch.rows["time"].dtype == pl.String else pl.col("time")
         yield batch.with_columns(
             kind=pl.lit("observation"),
             system=pl.when(is_category).then(pl.lit("CLIF")).otherwise(pl.lit("LAB")),
             code=pl.when(is_category).then("category").otherwise(own_name),
-            time=pl.coalesce("time", "known") if batch.rows["time"].count() else pl.col("known"),
+            time=pl.coalesce(collected, "known") if batch.rows["time"].count() else pl.col("known"),
             value=pl.coalesce(cell("value number"), pl.col("written").replace("___", None)),
             concept="LOINC:" + cell("loinc"),
         )

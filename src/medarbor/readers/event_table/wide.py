@@ -14,6 +14,7 @@ from medarbor.io.batch import RowBatch
 from medarbor.io.tables import Table
 from medarbor.io.text import ROW, column_key
 from medarbor.readers.columns import OUTCOME_COLUMNS, column_mapping, partner_of, typed_batches
+from medarbor.readers.common import result_cell
 from medarbor.terminology.labs import is_unit, tests_named
 
 # The columns that say whose a row is and when, and their usual names, best first.
@@ -138,10 +139,7 @@ def _cells(wide: pl.DataFrame, columns: list[_Column]) -> pl.DataFrame:
     """The filled cells, each with its column's `key`, `role`, `header` and `unit`."""
     keys = [column.key for column in columns]
     cells = wide.unpivot(keys, index=[*_KEYS, ROW], variable_name="key")
-    # `None` is a result, as of a smear, and no blank.
-    cells = cells.with_columns(
-        value=pl.when(pl.col("value") == "None").then("value").otherwise(cell("value"))
-    )
+    cells = cells.with_columns(value=result_cell("value"))
     schema = dict.fromkeys(["key", "role", "header", "unit"], pl.String)
     described = pl.DataFrame([(it.key, it.role, it.name, it.unit) for it in columns], schema, orient="row")
     cells = cells.drop_nulls("value").join(described, on="key", maintain_order="left")

@@ -20,10 +20,7 @@ from medarbor.readers.fhir.codes import Term, moment
 from medarbor.readers.fhir.collector import DETAILS, PLACE, Collector
 from medarbor.readers.fhir.files import documents, is_fhir
 from medarbor.readers.fhir.versions import BATCH_ROWS
-from medarbor.readers.fhir.visits import (
-    VisitRow,
-    Visits,
-)
+from medarbor.readers.fhir.visits import VisitRow, Visits
 from medarbor.readers.mimic.measurements import with_vessels
 from medarbor.terminology.drugs.drug_map import DrugMap
 from medarbor.terminology.drugs.map_files import read_drug_map

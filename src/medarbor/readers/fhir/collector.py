@@ -19,13 +19,7 @@ from medarbor.readers.fhir.drugs import Drug, Drugs, route
 from medarbor.readers.fhir.references import References
 from medarbor.readers.fhir.resources import EVENTS, VOID, Fact
 from medarbor.readers.fhir.versions import RowBuffer, Versions
-from medarbor.readers.fhir.visits import (
-    Contents,
-    Encounter,
-    Place,
-    is_intensive_care,
-    read_encounter,
-)
+from medarbor.readers.fhir.visits import Contents, Encounter, Place, is_intensive_care, read_encounter
 
 _WHOLE_RECORD = {"Observation", "DiagnosticReport", "Coverage", "Location"}
 _TYPES = {*EVENTS, *CLAIMS, *_WHOLE_RECORD, "Bundle", "Patient", "Encounter", "Medication"}

@@ -8,7 +8,7 @@ from medarbor.events.frames import detached
 from medarbor.events.raw import Raw, by_distinct, cell, identifier
 from medarbor.io.batch import RowBatch
 from medarbor.io.tables import Table
-from medarbor.readers.common import NamedTables, bare_date, whole_number
+from medarbor.readers.common import NamedTables, bare_date, result_cell, whole_number
 from medarbor.terminology.labs import test_of_code
 
 SYSTEM = "MIMIC"
@@ -102,7 +102,7 @@ def _items(table: Table) -> Iterator[RowBatch]:
 
 
 def _results(batch: RowBatch) -> RowBatch:
-    written = pl.col("value").str.strip_chars().str.strip_suffix(".").replace(["___", ""], [None, None])
+    written = result_cell("value").str.strip_suffix(".").replace(["___", ""], [None, None])
     # MIMIC-IV blanks many results in words, and has them at the start of the comments: "<0.01.  See ...".
     in_comments = pl.col("comments").str.extract(r"^([^_]{1,20}?)[\s*]*\.(?:\s|$)")
     return batch.with_columns(

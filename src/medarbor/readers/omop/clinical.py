@@ -10,8 +10,7 @@ from medarbor.events.frames import detached
 from medarbor.events.raw import cell, identifier
 from medarbor.events.spelling import KIND_OF
 from medarbor.io.batch import RowBatch
-from medarbor.io.text import tidy
-from medarbor.readers.common import NamedTables, product_name, whole_number
+from medarbor.readers.common import NamedTables, product_name, result_cell, whole_number
 from medarbor.readers.omop.people import IDS, moment
 from medarbor.readers.omop.vocabulary import Vocabulary, concept_id, distinct_concepts
 
@@ -198,7 +197,7 @@ def _results(batch: RowBatch) -> RowBatch:
     value = pl.coalesce(
         whole_number("operator").replace_strict(_OPERATORS, default="") + cell("value"),
         "result_name",
-        tidy(pl.col("text")),
+        result_cell("text"),
         cell("written_result"),
         "OMOP " + pl.col("result").cast(pl.String),
     )
@@ -222,7 +221,7 @@ def _drugs(batch: RowBatch, classes: dict[int, str], names: dict[int, str]) -> R
     def looked_up(by_concept: dict[int, str]) -> pl.Expr:
         return pl.col("standard").replace_strict(by_concept, default=None, return_dtype=pl.String)
 
-    written = pl.col("written").str.strip_chars()
+    written = cell("written")
     ndc = pl.coalesce(code_in("NDC"), pl.when(written.str.contains(_NDC)).then(written))
     written_name = pl.when(written.str.contains(r"\p{L}{2}")).then(written)
     bare_id = pl.when(ndc.is_null()).then(pl.coalesce("OMOP " + pl.col("standard").cast(pl.String), written))
