@@ -19,9 +19,8 @@ from medarbor.study.definition import Study
 from medarbor.study.questions import Asking, for_onset
 from medarbor.targets.onset import FirstDiagnoses, Onsets
 from medarbor.targets.times_to_event import follow_up_of, require_follow_up
-from medarbor.tasks.anytime import AnytimeTask
+from medarbor.tasks.anytime import AnytimeTask, examples_at
 from medarbor.tasks.base import Asked, Purpose
-from medarbor.tasks.moments import examples_at
 from medarbor.tasks.schema import Schema
 
 log = logging.getLogger("medarbor")

@@ -17,9 +17,8 @@ from medarbor.study.outcomes import one_class
 from medarbor.study.questions import Asking, check_outcome, with_outcome
 from medarbor.targets.risk import Risk
 from medarbor.targets.times_to_event import Outcomes, follow_up_of, require_follow_up
-from medarbor.tasks.anytime import AnytimeTask
+from medarbor.tasks.anytime import AnytimeTask, examples_at
 from medarbor.tasks.base import Asked, Purpose
-from medarbor.tasks.moments import examples_at
 from medarbor.tasks.schema import Schema
 
 log = logging.getLogger("medarbor")

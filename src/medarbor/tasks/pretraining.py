@@ -11,9 +11,8 @@ from medarbor.features.examples import Examples
 from medarbor.features.ragged import PatientRows, offsets_of
 from medarbor.options import QuestionOptions
 from medarbor.targets.base import Target
-from medarbor.tasks.anytime import AnytimeTask, GivenQuestions
+from medarbor.tasks.anytime import AnytimeTask, GivenQuestions, examples_at
 from medarbor.tasks.base import Asked, CohortBuilder, Purpose
-from medarbor.tasks.moments import examples_at
 from medarbor.tasks.schema import Schema
 
 PRETRAINING = "pretraining"

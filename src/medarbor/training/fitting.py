@@ -23,8 +23,8 @@ from medarbor.models.base import Config, Model, Network, NetworkConfig
 from medarbor.options import TrainingOptions
 from medarbor.targets.base import Scored
 from medarbor.targets.metrics.calibrator import Calibrator
+from medarbor.tasks.anytime import examples_at
 from medarbor.tasks.encoding import single_visits
-from medarbor.tasks.moments import examples_at
 from medarbor.tasks.pretraining import at_record_ends
 from medarbor.tasks.schema import Schema
 from medarbor.terminology import Ontology, build_ontology
