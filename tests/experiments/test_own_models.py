@@ -113,6 +113,18 @@ def test_classes_and_classifiers_are_compared_beside_ours():
     assert figures["LogisticRegression"] > max(0.7, figures["LogisticRegression 2"])
 
 
+def test_a_comparison_of_a_class_has_a_report(tmp_path):
+    page = tmp_path / "report.html"
+    medarbor.compare(small_events(), "medication", [Bag], seeds=1, jobs=1, settings=QUICK, html=page)
+    assert "Bag" in page.read_text()
+
+
+def test_a_report_of_a_classifier_is_refused_before_any_training(tmp_path):
+    events, labels = labelled(20)
+    with pytest.raises(MedarborError, match="made from saved runs"):
+        medarbor.compare(events, "outcome", [LogisticRegression()], labels=labels, html=tmp_path / "r.html")
+
+
 def test_a_classifier_is_never_pickled(tmp_path):
     events, labels = labelled(20)
     with pytest.raises(MedarborError, match="only a pickle"):

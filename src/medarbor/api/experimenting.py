@@ -65,6 +65,12 @@ def compare(
     groups = prepare_report(html, attributes, problem.inputs, reading, plan.overwrite)
     find_task(task).build(task, reading, problem.cohort, study).check(plan)  # before the data is read
     candidates = parse_candidates(models, task, settings)
+    for each in candidates:
+        if html and find_model(each.model, task)[0].needs_pickle:
+            raise MedarborError(
+                f"The report is made from saved runs, and {each.label} cannot be saved.",
+                f"Leave out {option('html')}, or that model.",
+            )
     with TemporaryDirectory() as scratch:
         folder = out or Path(scratch)
         name = learning_curve.LearningCurve.name if plan.learning_curve else task
@@ -84,7 +90,10 @@ def compare(
         if html:
             from medarbor.report import write_comparison
 
-            runs = {run.candidate.label: storage.read(run.folder, plan.device) for run in comparison.firsts()}
+            runs = {
+                run.candidate.label: storage.read(run.folder, plan.device, run.candidate.model)
+                for run in comparison.firsts()
+            }
             write_comparison(
                 html,
                 comparison.title,
