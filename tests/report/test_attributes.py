@@ -148,7 +148,10 @@ def test_frames_are_read_as_the_events_are():
     expected = {"stage": ["3", "not given"], "born": ["1950-01-31", "not given"]}
     assert groups(frame, ["1", "2"]) == groups(frame.set_index("patient_id"), ["1", "2"]) == expected
     assert groups(pl.LazyFrame({"patient_id": [1], "sex": [" F"]}), ["1"]) == {"sex": ["F"]}
-    for wrong, message in (({"patient_id": [1]}, "from a dict"), (frame[:0], "one or more such as sex")):
+    for wrong, message in (
+        ({"patient_id": [1]}, "Cannot read a dict"),
+        (frame[:0], "one or more such as sex"),
+    ):
         with pytest.raises(MedarborError, match=message):
             Attributes.read(wrong)
 

@@ -14,7 +14,7 @@ from medarbor.serve import messages
 from medarbor.serve.app import create_app
 from tests.serve.support import PATIENT, WHOLE, client_of, predictor, refusal, whole_record
 from tests.serve.test_hooks import HISTORY, SUBJECT, bundle, call, cards_of
-from tests.support import model_of
+from tests.support import model_of, table, train_tiny
 
 RECORD = whole_record()
 DEAD = RECORD.filter(kind="death")["patient_id"].to_list()
@@ -245,6 +245,29 @@ def test_a_patient_who_died_with_no_stay_is_told_why_and_offered_their_last_visi
     )
     assert problem["at"] == "2024-01-05"
     assert client.post("/predict", json=patient | {"at": problem["at"]}).status_code == 200
+
+
+def test_a_file_is_read_in_all_the_detail_that_any_predictor_takes():
+    drugs = table(a=["4019 | | C09AA03", "4019 | | C09AA05"])
+    by_ingredient = train_tiny("repeat", "medication", drugs, drug_level="ingredient")
+    app = create_app({"outcome": predictor("outcome"), "drugs": by_ingredient})
+    text = TABLE + "p,a,2024-06-03T12:00,medication,ATC,C09AA03,,,,\n"
+    record = TestClient(app, base_url="http://127.0.0.1").post("/read", content=text).text
+    assert "C09AA03" in record and '"observations"' in record
+
+
+def test_a_run_names_a_result_in_words_after_its_test(tmp_path):
+    coding = {"system": "http://loinc.org", "code": "72166-2", "display": "Tobacco use"}
+    result = {"resourceType": "Observation", "code": {"coding": [coding]}, "effectiveDateTime": "2020-01-01"}
+    result["valueCodeableConcept"] = {"text": "Never smoker"}
+    lines = [json.dumps(result | {"subject": {"reference": f"Patient/p{i}"}}) for i in range(40)]
+    (path := tmp_path / "results.ndjson").write_text("\n".join(lines))
+    labels = pl.DataFrame(
+        {"patient_id": [f"p{i}" for i in range(40)], "time": "2020-01-03", "label": [0, 1] * 20}
+    )
+    run = medarbor.train(path, "outcome", "logistic", labels=labels, progress=False)
+    known = TestClient(create_app({"run": run}), base_url="http://127.0.0.1").get("/predictors/run").json()
+    assert [each["name"] for each in known["observations"]] == ["Tobacco use, never smoker"]
 
 
 def test_what_is_left_out_of_a_file_is_named(client):

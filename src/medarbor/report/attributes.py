@@ -67,10 +67,6 @@ class Attributes:
 
 def _as_text(frame: Frame) -> pl.DataFrame:
     """By the readers' rules, so that an id is spelt as it is in the events."""
-    if not isinstance(frame, pl.DataFrame | pl.LazyFrame) and not hasattr(frame, "columns"):
-        raise MedarborError(
-            f"Cannot read attributes from a {type(frame).__name__}. Give a path, or a polars or pandas frame."
-        )
     table = Table(frame, ())
     parts = [pl.DataFrame(schema=dict.fromkeys(table.names, pl.String))]
     parts += [batch.rows.drop(ROW) for batch in table.batches({name: name for name in table.names})]

@@ -210,7 +210,7 @@ def _details(
     groupings, outcomes = view.groupings(examples, groupings), view.outcomes(examples)
     disclosure = Disclosure(examples.owners, outcomes, [grouping.groups for grouping in groupings])
     scored = Part("scored", evidence.assessment.cohort, examples, outcomes, groupings, disclosure)
-    relied_on = whole_model.overall(evidence)
+    relied_on, by_label = whole_model.overall(evidence), view.by_label(evidence)
     # Where two tables would together tell a small count, the earlier one here keeps its figures.
     return {
         "by_group": view.by_groups(evidence, groupings, disclosure),
@@ -218,9 +218,9 @@ def _details(
         "over_time": view.over_time(evidence, disclosure),
         "details": list(view.tables(evidence, disclosure)),
         "curves": view.curves(evidence),
-        "differences": population.differences(evidence, view),
+        "differences": population.differences(evidence, by_label, hides_rate=view.hides_rate(evidence)),
         "has_attributes": attributes is not None,
-        "by_label": view.by_label(evidence),
+        "by_label": by_label,
         "relied_on": relied_on,
         "reliance": whole_model.reliance(relied_on),
         "coefficients": whole_model.coefficient_table(evidence),

@@ -1,20 +1,19 @@
 """How the scored patients differ from those of training."""
 
 from medarbor.features.record import UNIT
-from medarbor.report.disclosure import MIN_PATIENTS, is_small, roughly
+from medarbor.report.disclosure import HIDDEN, MIN_PATIENTS, is_small, roughly
 from medarbor.report.evidence import Evidence
 from medarbor.report.table import ReportTable, percent
-from medarbor.report.views import View
 from medarbor.terminology import build_ontology, labs
 
 _LISTED = 10
 
 
-def differences(evidence: Evidence, view: View) -> list[ReportTable]:
+def differences(evidence: Evidence, by_label: ReportTable | None, *, hides_rate: bool) -> list[ReportTable]:
     """A code, unit or label is named only if enough patients have it."""
     tables = [_coverage(evidence), _other_units(evidence), _absent(evidence), _unseen(evidence)]
-    if not view.hides_rate(evidence):
-        tables.append(_rates(evidence, view))
+    if not hides_rate:
+        tables.append(_rates(evidence, by_label))
     return [table for table in tables if table.rows or table.note]
 
 
@@ -79,23 +78,22 @@ def _absent(evidence: Evidence) -> ReportTable:
     return ReportTable("Absent inputs", ["input", "of training's rows"], listed, note * bool(found))
 
 
-def _rates(evidence: Evidence, view: View) -> ReportTable:
+def _rates(evidence: Evidence, by_label: ReportTable | None) -> ReportTable:
+    """A label is listed if the table of each label gives its rate, or if nobody has it here."""
     in_training = evidence.first.manifest.provenance.splits["train"].examples
     rates = [
         rate
         for rate in evidence.assessment.differences.rates
         if not is_small(round(min(rate.training, 1 - rate.training) * in_training))
     ]
-    if not evidence.schema.task.label_kind:
+    if by_label is None:
         rows = [[rate.name, percent(rate.training), percent(rate.here)] for rate in rates]
         return ReportTable("The outcome's rate", ["", "in training", "here"], rows)
-    # A label is listed if the table of each class gives its rate, or if nobody has it here.
-    labels, has_rate = evidence.schema.labels, view.labels_with_rate(evidence)
-    rows = [
-        [rate.code.partition(":")[2], rate.name, percent(rate.training), percent(rate.here)]
-        for rate in rates
-        if (has_rate[labels.index[rate.code]] if rate.patients else evidence.first.may_show(rate.code))
-    ]
+    has_rate, rows = {(row[0], row[1]) for row in by_label.rows if HIDDEN not in row}, []
+    for rate in rates:
+        label = rate.code.partition(":")[2], rate.name
+        if label in has_rate or (not rate.patients and evidence.first.may_show(rate.code)):
+            rows.append([*label, percent(rate.training), percent(rate.here)])
     most = _LISTED if evidence.assessment.other_data else _LISTED // 2
     header = ["code", "name", "in training", "here"]
     return ReportTable("The labels whose rate moved most", header, rows[:most], words=2)

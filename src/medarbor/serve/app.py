@@ -3,7 +3,8 @@
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import fields
+from copy import copy
+from dataclasses import fields, replace
 from functools import partial
 from importlib.metadata import version
 from importlib.resources import files
@@ -49,7 +50,10 @@ def create_app(
     access = access or Access()
     served = {name: Served(name, one, interactions, reading) for name, one in predictors.items()}
     pairs = interactions or frozenset(pair for one in served.values() for pair in one.schema.interactions)
-    fullest = max(served.values(), key=_how_much_it_reads)
+    # The page has one record for all predictors, which is read in as much detail as any of them takes.
+    fullest = copy(max(served.values(), key=_reads_whole_record))
+    if any(one.reading.drug_level == "ingredient" for one in served.values()):
+        fullest.reading = replace(fullest.reading, drug_level="ingredient")
     work = Work()
     hooks = Hooks(served, pairs, work)
 
@@ -140,7 +144,7 @@ def create_app(
         one = find(name)
 
         def describe() -> Response:
-            person = example_patient(one, max(one, fullest, key=_how_much_it_reads))
+            person = example_patient(one, max(one, fullest, key=_reads_whole_record))
             example = {"example": person.pop("visits"), "example_person": person}
             known = {"codes": one.inputs.codes, "observations": one.inputs.observations}
             return JSONResponse(one.summary() | example | known | {"drug_names": drug_names()})
@@ -168,9 +172,8 @@ def create_app(
     return app
 
 
-def _how_much_it_reads(served: Served) -> tuple[bool, bool]:
-    """The page has one record for all predictors, which is read as the one that takes most of it."""
-    return served.reading.record == "whole", served.reading.drug_level == "ingredient"
+def _reads_whole_record(served: Served) -> bool:
+    return served.reading.record == "whole"
 
 
 def route_names(folders: list[str]) -> list[str]:

@@ -16,6 +16,7 @@ from medarbor.errors import MedarborError, caller
 from medarbor.serve import messages
 from medarbor.serve.access import Access
 from medarbor.serve.messages import Refusal
+from medarbor.serve.wording import for_caller
 
 log = logging.getLogger("medarbor")
 
@@ -63,7 +64,7 @@ class Guard:
         except Refusal as refusal:
             status, detail, fields = refusal.status, str(refusal), refusal.fields
         except MedarborError as error:
-            status, detail = 422, str(error)
+            status, detail = 422, str(MedarborError(for_caller(error), file=error.file, row=error.row))
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)[-5:]
             where = " > ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)

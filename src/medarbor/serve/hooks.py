@@ -20,7 +20,7 @@ from medarbor.serve.orders import Context, order_cards
 from medarbor.serve.prefetch import gap, type_of
 from medarbor.serve.served import Served, has_care
 from medarbor.serve.showing import LocalClock
-from medarbor.serve.wording import for_caller, notes_on
+from medarbor.serve.wording import notes_on
 from medarbor.serve.work import Work
 
 INTERACTIONS = "interactions"
@@ -133,10 +133,7 @@ def _prefetched(call: Call, keys: Mapping[str, str]) -> list[Json]:
 
 
 def _history(served: Served, patient: str, resources: list[Json]) -> tuple[Events, list[str]]:
-    try:
-        events = read_resources(resources, served.reading, drug_map=served.drug_map, lab_map=served.lab_map)
-    except MedarborError as error:
-        raise MedarborError(for_caller(error), file=error.file, row=error.row) from None
+    events = read_resources(resources, served.reading, drug_map=served.drug_map, lab_map=served.lab_map)
     own, notes = events.of_patient(patient), notes_on(events.ledger)
     if others := events.height - own.height:
         if not own.height:

@@ -55,15 +55,10 @@ def read_upload(served: Served, body: bytes, number: int) -> Json:
         check_nesting(text)
     if is_json and b'"resourceType"' not in text:
         return {"patients": []} | _read_request(served, text)
-    try:
-        reader, format, name = (
-            (fhir, "fhir", "upload.json") if is_json else (event_table, "events", "upload.csv")
-        )
-        raw = reader.read([_Upload(name, body)], served.reading)
-        raw = replace(raw, events=list(raw.events), visits=None if raw.visits is None else list(raw.visits))
-        events = clean(raw, served.reading, served.drug_map, format, _NAME, served.lab_map)
-    except MedarborError as error:
-        raise MedarborError(for_caller(error), file=error.file, row=error.row) from None
+    reader, format, name = (fhir, "fhir", "upload.json") if is_json else (event_table, "events", "upload.csv")
+    raw = reader.read([_Upload(name, body)], served.reading)
+    raw = replace(raw, events=list(raw.events), visits=None if raw.visits is None else list(raw.visits))
+    events = clean(raw, served.reading, served.drug_map, format, _NAME, served.lab_map)
     patients = events.patient_ids.to_list()
     if not patients:
         reasons = " ".join(left_out_notes(events.ledger)) or "It has no rows."

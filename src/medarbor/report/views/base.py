@@ -8,7 +8,7 @@ from medarbor.features.ragged import Flags
 from medarbor.report.charts import Chart
 from medarbor.report.disclosure import Disclosure
 from medarbor.report.evidence import Evidence
-from medarbor.report.groups import Grouping, listed_labels
+from medarbor.report.groups import Grouping
 from medarbor.report.table import Estimate, ReportTable, Term, estimate_of, term
 from medarbor.targets.base import Observer
 from medarbor.tasks.schema import Schema
@@ -38,10 +38,6 @@ class View:
         """Whether so few patients had the outcome, or did not, that all which tells its rate is left out."""
         return False
 
-    def labels_with_rate(self, evidence: Evidence) -> Flags:
-        """Those whose rate among the scored questions tells no small count."""
-        return listed_labels(evidence.examples, self.schema.labels.size)
-
     def calibration(self, evidence: Evidence) -> str:
         """The verdict's sentence on it."""
         return "" if self.hides_rate(evidence) else evidence.assessment.verdict.calibration
@@ -65,6 +61,9 @@ class View:
     def by_groups(
         self, evidence: Evidence, groupings: Sequence[Grouping], disclosure: Disclosure
     ) -> list[ReportTable]:
+        return [self.by_group(evidence, grouping, disclosure) for grouping in groupings]
+
+    def by_group(self, evidence: Evidence, grouping: Grouping, disclosure: Disclosure) -> ReportTable:
         raise NotImplementedError
 
     def tables(self, evidence: Evidence, disclosure: Disclosure) -> Iterable[ReportTable]:

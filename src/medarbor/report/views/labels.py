@@ -12,7 +12,7 @@ from medarbor.report import charts
 from medarbor.report.curves import Histogram
 from medarbor.report.disclosure import MIN_PATIENTS, TOO_FEW, Disclosure, is_small
 from medarbor.report.evidence import Evidence
-from medarbor.report.groups import Grouping, group_table, large_groups
+from medarbor.report.groups import Grouping, group_table, large_groups, listed_labels
 from medarbor.report.table import Estimate, ReportTable, estimate, percent
 from medarbor.report.views.base import View
 from medarbor.targets.base import Observer, Result
@@ -112,40 +112,38 @@ class LabelView(View):
     def by_groups(
         self, evidence: Evidence, groupings: Sequence[Grouping], disclosure: Disclosure
     ) -> list[ReportTable]:
-        steps, metric = evidence.examples.batch.visits, self.schema.task.target_type.headline
+        """First by the number of earlier visits."""
+        steps = evidence.examples.batch.visits
         earlier = steps.step_numbers[steps.asked] + (not self.schema.task.history_lag)
         bands = np.searchsorted(list(_HISTORY), earlier, side="right") - 1
-        patients = evidence.examples.owners
+        grouping = Grouping("earlier visits", list(_HISTORY.values()), bands)
+        history = self.by_group(evidence, grouping, Disclosure(evidence.examples.owners))
+        # Each patient passes through these groups, so two sizes differ by those whose record stops between.
+        rows = [[row[0], *row[-len(evidence.compared) :]] for row in history.rows]
+        history = replace(history, header=[grouping.title, *evidence.compared], rows=rows)
+        return [history, *super().by_groups(evidence, groupings, disclosure)]
+
+    def by_group(self, evidence: Evidence, grouping: Grouping, disclosure: Disclosure) -> ReportTable:
+        metric, patients = self.schema.task.target_type.headline, evidence.examples.owners
 
         def within(result: Result, inside: Flags) -> Estimate:
             visits = _labels(result).visits
             column = [visits.names.index(metric)]
-            sums = replace(
-                visits,
-                names=(metric,),
-                numerators=visits.numerators[:, column],
-                denominators=visits.denominators[:, column],
-            )
+            numerators, denominators = visits.numerators[:, column], visits.denominators[:, column]
+            sums = replace(visits, names=(metric,), numerators=numerators, denominators=denominators)
             sums = sums.where(inside)
             sums = sums.within_patients() if evidence.assessment.scoring.per_patient else sums
             return estimate(metric, sums.values().get(metric), sums.intervals().get(metric))
 
-        def table(grouping: Grouping, disclosure: Disclosure) -> ReportTable:
-            large, results = large_groups(grouping, patients, disclosure), evidence.compared
-            cells = [[within(result, inside) for result in results.values()] for inside in large.members()]
-            caption = f"{metric_title(metric)} by {grouping.title}"
-            return group_table(large, patients, caption, ["visits", *results], cells)
-
-        history = table(Grouping("earlier visits", list(_HISTORY.values()), bands), Disclosure(patients))
-        others = [table(grouping, disclosure) for grouping in groupings]
-        # Each patient passes through these groups, so two sizes differ by those whose record stops between.
-        rows = [[row[0], *row[-len(evidence.compared) :]] for row in history.rows]
-        return [replace(history, header=["earlier visits", *evidence.compared], rows=rows), *others]
+        large, results = large_groups(grouping, patients, disclosure), evidence.compared
+        cells = [[within(result, inside) for result in results.values()] for inside in large.members()]
+        caption = f"{metric_title(metric)} by {grouping.title}"
+        return group_table(large, patients, caption, ["visits", *results], cells)
 
     def by_label(self, evidence: Evidence) -> ReportTable:
         """Commonest first. A single predictor gets more columns than one of several."""
         labels, answers = self.schema.labels, evidence.examples.answers
-        visible = self.labels_with_rate(evidence)
+        visible = listed_labels(evidence.examples, labels.size)
         true = np.bincount(answers.values, minlength=labels.size)
         columns = {"recorded": list(map(percent, true / len(answers)))}
         if len(evidence.predictors) == 1:

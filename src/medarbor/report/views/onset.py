@@ -1,6 +1,5 @@
 """Answers that are a risk for each diagnosis: the curves of all of them together, and each one's AUROC."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -19,7 +18,6 @@ from medarbor.report.thresholds import threshold_table
 from medarbor.report.views.base import View
 from medarbor.targets.base import Observer
 from medarbor.targets.metrics.risk import Risks
-from medarbor.targets.metrics.risk_by_disease import DiseaseRisks
 from medarbor.targets.metrics.sums import interval, resampling_weights
 from medarbor.targets.onset import OnsetResult, onsets
 
@@ -97,14 +95,9 @@ class OnsetView(View):
         pairs = Disclosure(first.patients, first.labels)
         return [threshold_table(name, risks, pairs) for name, risks in pooled.items()]
 
-    def by_groups(
-        self, evidence: Evidence, groupings: Sequence[Grouping], disclosure: Disclosure
-    ) -> list[ReportTable]:
-        examples, results, metric = (
-            evidence.examples,
-            evidence.ranking,
-            self.schema.task.target_type.headline,
-        )
+    def by_group(self, evidence: Evidence, grouping: Grouping, disclosure: Disclosure) -> ReportTable:
+        examples, results = evidence.examples, evidence.ranking
+        metric = self.schema.task.target_type.headline
         firsts, has_onset = examples.offsets[:-1], examples.answers.lengths > 0
 
         def cells(inside: Flags) -> list[Cell]:
@@ -119,42 +112,29 @@ class OnsetView(View):
                 estimate(metric, f[0], interval(f[1:])) if np.isfinite(f[0]) else TOO_FEW for f in figures
             ]
 
-        patients, tables = examples.owners, []
-        for grouping in groupings:
-            large, caption = large_groups(grouping, patients, disclosure), f"Mean AUROC by {grouping.title}"
-            rows = [cells(inside) for inside in large.members()]
-            tables.append(group_table(large, patients, caption, ["questions", *results], rows))
-        return tables
-
-    def labels_with_rate(self, evidence: Evidence) -> Flags:
-        """Those who had a diagnosis already are all who were asked, less those at risk."""
-        examples, had = evidence.examples, onsets(evidence.examples).had
-        had_it = patients_in(had.values, examples.owners[had.rows], self.schema.labels.size)
-        has_rate: Flags = self._listed(evidence) & ~is_small(had_it)
-        return has_rate
-
-    def _listed(self, evidence: Evidence) -> Flags:
-        first, size = next(iter(_diseases(evidence).values())), self.schema.labels.size
-        measured = first.diseases[np.isfinite(first.aurocs) & ~is_small(first.at_risk - first.cases)]
-        return listed_labels(evidence.examples, size) & np.isin(np.arange(size), measured)
+        large, caption = (
+            large_groups(grouping, examples.owners, disclosure),
+            f"Mean AUROC by {grouping.title}",
+        )
+        rows = [cells(inside) for inside in large.members()]
+        return group_table(large, examples.owners, caption, ["questions", *results], rows)
 
     def by_label(self, evidence: Evidence) -> ReportTable:
-        labels, results = self.schema.labels, _diseases(evidence)
-        first, observed = next(iter(results.values())), onsets(evidence.examples).incidences()
-        listed, has_rate, rows = self._listed(evidence), self.labels_with_rate(evidence), []
+        labels, examples = self.schema.labels, evidence.examples
+        results = {name: r.risks for name, r in evidence.ranking.items() if isinstance(r, OnsetResult)}
+        first = next(iter(results.values()))
+        listed = listed_labels(examples, labels.size)
+        had, observed, rows = onsets(examples).had, onsets(examples).incidences(), []
+        had_it = patients_in(had.values, examples.owners[had.rows], labels.size)
         for i in np.argsort(-first.cases, kind="stable").tolist():
-            if not listed[label := first.diseases[i]]:
+            label, cases, at_risk = first.diseases[i], first.cases[i], first.at_risk[i]
+            if not listed[label] or not np.isfinite(first.aurocs[i]) or is_small(at_risk - cases):
                 continue
-            at_risk, rate = f"{first.at_risk[i]:,}", percent(observed[label])
-            if not has_rate[label]:
-                at_risk = rate = HIDDEN
-            figures = [
-                at_risk,
-                f"{first.cases[i]:,}",
-                rate,
-                *(f"{r.aurocs[i]:.3f}" for r in results.values()),
-            ]
-            rows.append([labels.nodes[label].partition(":")[2], labels.names[label], *figures])
+            figures = [f"{at_risk:,}", f"{cases:,}", percent(observed[label])]
+            if is_small(had_it[label]):  # they are all who were asked, less those at risk
+                figures = [HIDDEN, f"{cases:,}", HIDDEN]
+            aurocs = (f"{risks.aurocs[i]:.3f}" for risks in results.values())
+            rows.append([labels.nodes[label].partition(":")[2], labels.names[label], *figures, *aurocs])
         note = (
             f"{len(rows):,} of the run's {labels.size:,} diagnoses; the others have too few cases here. The "
             f"mean AUROC is over {len(first.diseases):,}. At risk and cases count questions, and the rate "
@@ -162,7 +142,3 @@ class OnsetView(View):
         )
         header = ["code", "name", "at risk", "cases", "rate", *(f"AUROC, {name}" for name in results)]
         return ReportTable("Each diagnosis", header, rows, note, words=2)
-
-
-def _diseases(evidence: Evidence) -> dict[str, DiseaseRisks]:
-    return {name: r.risks for name, r in evidence.ranking.items() if isinstance(r, OnsetResult)}

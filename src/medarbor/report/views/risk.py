@@ -1,6 +1,6 @@
 """An answer that is the risk of one outcome: its curves, thresholds, groups, and course over time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -53,13 +53,21 @@ class RiskView(View):
         risks = {name: result.risks for name, result in _results(evidence).items()}
         return RiskCharts(evidence, risks, spans[-1].words if len(spans) > 1 else "").all()
 
-    def by_groups(
-        self, evidence: Evidence, groupings: Sequence[Grouping], disclosure: Disclosure
-    ) -> list[ReportTable]:
-        everyone = {
-            name: result.risks for name, result in _results(evidence).items() if name in evidence.ranking
-        }
-        return [_by_group(grouping, everyone, disclosure) for grouping in groupings]
+    def by_group(self, evidence: Evidence, grouping: Grouping, disclosure: Disclosure) -> ReportTable:
+        everyone = {name: each.risks for name, each in _results(evidence).items() if name in evidence.ranking}
+        name, first = next(iter(everyone.items()))
+        large = large_groups(grouping, first.patients, disclosure)
+        with_rate = disclosure.release_some(large.groups, np.ones(len(large.names), bool), by_outcome=True)
+        cells: list[list[Cell]] = []
+        for inside, has_rate in zip(large.members(), with_rate, strict=True):
+            own = first.where(inside)
+            if has_rate:
+                aurocs = (_auroc(risks.where(inside)) for risks in everyone.values())
+                cells.append([percent(own.expected), percent(own.observed), *aurocs])
+            else:
+                cells.append([percent(own.expected), *[HIDDEN] * (1 + len(everyone))])
+        header = ["questions", f"mean risk, {name}", "observed", *(f"AUROC, {name}" for name in everyone)]
+        return group_table(large, first.patients, f"By {grouping.title}", header, cells)
 
     def tables(self, evidence: Evidence, disclosure: Disclosure) -> Iterator[ReportTable]:
         times, spans = evidence.examples.times, self._spans(evidence)
@@ -105,22 +113,6 @@ def _leading(evidence: Evidence) -> RiskResult:
 def _shown_spans(result: RiskResult) -> list[str]:
     cases = {span: risks.labels for span, risks in result.by_span.items()}
     return over_time.spans_with_enough_cases(cases, result.risks.patients)
-
-
-def _by_group(grouping: Grouping, everyone: dict[str, Risks], disclosure: Disclosure) -> ReportTable:
-    name, first = next(iter(everyone.items()))
-    large = large_groups(grouping, first.patients, disclosure)
-    with_rate = disclosure.release_some(large.groups, np.ones(len(large.names), bool), by_outcome=True)
-    cells: list[list[Cell]] = []
-    for inside, has_rate in zip(large.members(), with_rate, strict=True):
-        own = first.where(inside)
-        if has_rate:
-            aurocs = (_auroc(risks.where(inside)) for risks in everyone.values())
-            cells.append([percent(own.expected), percent(own.observed), *aurocs])
-        else:
-            cells.append([percent(own.expected), *[HIDDEN] * (1 + len(everyone))])
-    header = ["questions", f"mean risk, {name}", "observed", *(f"AUROC, {name}" for name in everyone)]
-    return group_table(large, first.patients, f"By {grouping.title}", header, cells)
 
 
 def _auroc(risks: Risks) -> Estimate:

@@ -2,11 +2,13 @@
 
 export const KINDS = { diagnosis: "Diagnoses", procedure: "Procedures", medication: "Medications" };
 
+const SVG = "http://www.w3.org/2000/svg", SHAPES = ["svg", "polyline"];
+
 export const $ = (id) => document.getElementById(id);
 
 /** An element. Attributes whose names start with "on" are listeners, and absent children are skipped. */
 export function make(tag, attributes, ...children) {
-  const element = document.createElement(tag);
+  const element = SHAPES.includes(tag) ? document.createElementNS(SVG, tag) : document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else element.setAttribute(name, value);

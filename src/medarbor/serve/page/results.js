@@ -64,7 +64,7 @@ function drawSubtitle(answer, predictor) {
     $("subtitle").replaceChildren(`Asked at ${shown(answer.time)}`, ...(number ? [", for ", visit] : []), by);
   } else {
     const isSet = predictor.options.includes("stopped"), day = shown(answer.latest_visit).slice(0, 10);
-    $("subtitle").replaceChildren(isSet ? "At " : "After ", visit, ` of ${day}${by}`, isSet ? " The predicted set is in bold." : "");
+    $("subtitle").replaceChildren(isSet ? "At " : "After ", visit, `, on ${day}${by}`, isSet ? " The predicted set is in bold." : "");
   }
 }
 
