@@ -209,3 +209,18 @@ def test_an_unseen_finding_counts_as_its_group_even_if_another_row_gives_it_a_va
     assert risk(finding) != risk()
     assert risk(finding, measured.format("b")) == pytest.approx(risk(finding))
     assert risk(finding, measured.format("a")) == pytest.approx(risk(finding))
+
+
+@pytest.mark.parametrize("model", ["logistic", "age_sex"])
+@pytest.mark.parametrize(("validation_cases", "risk"), [(17, 0.11), (50, 0.5)])
+def test_validation_moves_the_level_of_risks_far_only_if_its_rate_clearly_differs(
+    model, validation_cases, risk
+):
+    """Of 700 training patients 70 are cases. Among 100 others, 17 can be chance, and 50 cannot."""
+    ids = [str(number) for number in range(800)]
+    events = record(*(result(each, "2024-01-01", "lactate", 1 + int(each) % 7) for each in ids))
+    events = events.with_columns(split=pl.Series(["train"] * 700 + ["validation"] * 100))
+    cases = [number < 70 for number in range(700)] + [number < validation_cases for number in range(100)]
+    labels = pl.DataFrame({"patient_id": ids, "time": "2024-01-02", "label": cases})
+    predictor = train(model, "outcome", events, labels=labels, **NO_STUDY)
+    assert predictor.predict(events)["score"].mean() == pytest.approx(risk, abs=0.02)

@@ -194,8 +194,8 @@ class Risk(TimeToEvent):
         chunks = [(scores, outcomes(chunk).cases, outcomes(chunk).weights) for chunk, scores in scored]
         nothing = np.zeros((0, schema.periods)), train.cases[:0], train.weights[:0]
         scores, cases, weights = map(np.concatenate, zip(nothing, *chunks, strict=True))
-        # Censoring and short periods leave validation few cases, so training's rates count too.
-        known_rates = None if train.is_yes_or_no else (train.log_odds, train.weights.sum(0))
+        # Validation often has few cases, so training's rates count too.
+        known_rates = (train.log_odds, train.weights.sum(0)) if schema.pools_rates else None
         calibration, shifts = recalibration(scores, cases, weights, known_rates)
         calibrator = Calibrator(strata=(Stratum(calibration=calibration),), period_shifts=shifts)
         if not schema.spans or not train.follow_up.has_times:

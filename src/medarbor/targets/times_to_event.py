@@ -78,11 +78,6 @@ class Outcomes(TimesToEvent):
     def table(self, columns: int) -> tuple[Flags, Floats]:
         return self.cases, self.weights
 
-    @property
-    def is_yes_or_no(self) -> bool:
-        """Whether there is one period, and nobody is censored in it."""
-        return self.cases.shape[1] == 1 and bool((self.weights == 1).all())
-
     @cached_property
     def log_odds(self) -> Floats:
         """Of the outcome in each period."""

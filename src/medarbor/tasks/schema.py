@@ -36,6 +36,8 @@ class Schema:
     """The labels' structures, for a model that reads them."""
     asked_spans: tuple[Span, ...] = ()
     """The spans to answer for or to score at, where they are not simply the run's own."""
+    pools_rates: bool = True
+    """Whether the level of a risk is calibrated on the training patients' rate too."""
 
     @staticmethod
     def build(

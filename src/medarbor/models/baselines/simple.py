@@ -63,7 +63,7 @@ class Prevalence(Model):
 
     def prepare(self, train: Examples, validation: Examples) -> None:
         # Validation may have nobody in a period. A score that all share cannot overfit, so training's count.
-        if isinstance(train.answers, Outcomes) and not train.answers.is_yes_or_no:
+        if isinstance(train.answers, Outcomes) and self.schema.pools_rates:
             self.cross_validated = self(train.batch).cpu().numpy()
 
     def forward(self, batch: Batch) -> Tensor:

@@ -1,6 +1,7 @@
 """What earlier releases stored, in today's terms. Format 1 is of release 0.1.0, and format 2 of 0.2.0."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -59,7 +60,7 @@ class Format2(Conventions):
         return training_questions(task.target, task.study, events, study_options.labels)
 
     def schema(self, schema: Schema, parts: Splits) -> Schema:
-        return format_2.with_variables_as_known(schema, parts)
+        return replace(format_2.with_variables_as_known(schema, parts), pools_rates=False)
 
     def task_fields(self, task: Task) -> dict[str, Any]:
         return format_2_study.as_stored(task)
