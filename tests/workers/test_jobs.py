@@ -113,8 +113,7 @@ def test_reading_keeps_no_block_of_a_text_file(monkeypatch, tmp_path):
 
     def counted(*arguments):
         block = parse(*arguments).to_arrow(compat_level=pl.CompatLevel.oldest())
-        block = pa.concat_batches(block.to_batches())
-        block = block.cast(pa.schema(dict.fromkeys(block.column_names, pa.string_view())))
+        block = block.take(list(range(block.num_rows)))  # a copy
         held.append(pa.total_allocated_bytes())
         return pl.DataFrame(block)
 
@@ -122,7 +121,7 @@ def test_reading_keeps_no_block_of_a_text_file(monkeypatch, tmp_path):
     monkeypatch.setattr(delimited, "BLOCK", 80_000)
     monkeypatch.setattr(shards, "SHARD_ROWS", 8_000)
     assert medarbor.read(tmp_path / "events.csv", jobs=1)["patient_id"].n_unique() == 240
-    assert len(held) > 8
+    assert len(held) > 8 and held[2] > 50_000
     assert held[-2] - held[2] < 10_000
 
 
