@@ -109,12 +109,11 @@ class Batch:
         record, seen = self.record, self.rows()
         seen = seen.where(self.variables[record["node"][seen.values]] >= 0)
         rows = seen.values
-        since = np.where(record["own_time"][rows], record["time"][rows], record["known"][rows])
         return Timeline(
             offsets=seen.offsets,
             variables=self.variables[record["node"][rows]],
             values=record["value"][rows],
-            days_ago=((self.times.repeat(seen.lengths) - since) / DAY).astype(np.float32),
+            days_ago=((self.times.repeat(seen.lengths) - record.dated(rows)) / DAY).astype(np.float32),
             positions=record["position"][rows],
             age=self.age,
             female=self.female,

@@ -240,6 +240,10 @@ class Record(PatientRows):
     def is_code(self) -> Flags:
         return self["kind"] < len(KINDS)
 
+    def dated(self, rows: Ints) -> Ints:
+        """When some rows count as having happened: at their own time or, with none, when they were known."""
+        return np.where(self["own_time"][rows], self["time"][rows], self["known"][rows])
+
     def is_of(self, kinds: Collection[str]) -> Flags:
         return np.array([kind in kinds for kind in ROW_KINDS]).take(self["kind"])
 

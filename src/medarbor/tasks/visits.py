@@ -96,9 +96,8 @@ class VisitTask(Task):
         numbers = Ragged(np.array([index[label] for label in named], np.int64), np.arange(len(named) + 1))
         targets = cohort.codes[self.label_kind].recode(numbers)
         labels = targets.where(targets.values < size)
-        return labels, np.zeros(
-            len(targets), np.int64
-        ) if self.top_codes else targets.lengths - labels.lengths
+        unseen = np.zeros(len(targets), np.int64) if self.top_codes else targets.lengths - labels.lengths
+        return labels, unseen
 
     def _questions(self, cohort: Cohort, has_codes: Flags, asked: Asked) -> PatientRows:
         """A visit with nothing to predict is not asked for."""

@@ -13,7 +13,22 @@ from medarbor.terminology.codes import category, is_code
 from medarbor.terminology.drugs.ingredients import drug_name
 
 _ATC_LENGTHS = (1, 3)
-_LINKING_WORD = re.compile(",|and|by|due|for|from|in|into|of|on|or|to|using|with")
+_LINKING_WORDS = {
+    ",",
+    "and",
+    "by",
+    "due",
+    "for",
+    "from",
+    "in",
+    "into",
+    "of",
+    "on",
+    "or",
+    "to",
+    "using",
+    "with",
+}
 
 
 def parent(system: str, code: str) -> str | None:
@@ -122,6 +137,6 @@ def _shared_words(system: str, prefix: str) -> str:
     names = sources.billable_names(system)
     split = [re.findall(r" ?[^ ,]+|,", names[code]) for code in members(system, prefix)]
     words = [same[0] for same in takewhile(lambda each: len(set(each)) == 1, zip(*split, strict=False))]
-    while words and _LINKING_WORD.fullmatch(words[-1].strip()):
+    while words and words[-1].strip() in _LINKING_WORDS:
         words.pop()
     return "".join(words)

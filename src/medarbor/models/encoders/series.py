@@ -84,7 +84,7 @@ class Rows(NamedTuple):
         chosen = new_rows(batch) if chosen is None else chosen
         record, rows, questions = batch.record, chosen.values, chosen.rows
         variables, known = batch.variables[record["node"][rows]], record["known"][rows]
-        times = np.where(record["own_time"][rows], record["time"][rows], known)
+        times = record.dated(rows)
         every = Rows(questions, variables, record["value"][rows], times, known, record["position"][rows] == 1)
         return every.where(variables >= 0)
 

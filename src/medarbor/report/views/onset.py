@@ -112,10 +112,8 @@ class OnsetView(View):
                 estimate(metric, f[0], interval(f[1:])) if np.isfinite(f[0]) else TOO_FEW for f in figures
             ]
 
-        large, caption = (
-            large_groups(grouping, examples.owners, disclosure),
-            f"Mean AUROC by {grouping.title}",
-        )
+        large = large_groups(grouping, examples.owners, disclosure)
+        caption = f"Mean AUROC by {grouping.title}"
         rows = [cells(inside) for inside in large.members()]
         return group_table(large, examples.owners, caption, ["questions", *results], rows)
 

@@ -61,8 +61,7 @@ class Explainer:
     def seen_in_time(self) -> Ints:
         """Those rows, patient by patient, as they happened. A result may be reported after a later one."""
         record, rows = self.cohort.record, np.flatnonzero(self.seen)
-        times = np.where(record["own_time"], record["time"], record["known"])
-        return rows[np.lexsort((times[rows], record.owners[rows]))]
+        return rows[np.lexsort((record.dated(rows), record.owners[rows]))]
 
     def variables(self) -> list[Ints]:
         """The rows of each code or variable, the latest last."""
